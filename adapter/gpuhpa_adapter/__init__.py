@@ -1,0 +1,1 @@
+"""Serves GPU load to the HorizontalPodAutoscaler. Not a public API."""

@@ -1,0 +1,1 @@
+"""What the exporter and the adapter share. Not a public API."""

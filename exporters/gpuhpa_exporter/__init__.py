@@ -1,0 +1,1 @@
+"""Reads the GPUs of one node and says whose they are. Not a public API."""
