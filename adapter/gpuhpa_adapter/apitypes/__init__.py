@@ -1,0 +1,1 @@
+"""Kubernetes wire types. No I/O."""
