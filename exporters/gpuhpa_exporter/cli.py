@@ -1,0 +1,103 @@
+"""The gpuhpa-exporter command."""
+
+import asyncio
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuhpa_common.flags import Address, address_option, option
+from gpuhpa_common.process import run_until_stopped
+from gpuhpa_common.tls import TlsFiles
+from gpuhpa_exporter.devices.backend import Backend
+from gpuhpa_exporter.devices.nvml import NvmlBackend
+from gpuhpa_exporter.exporter import Settings, run
+
+_DEFAULT_LISTEN = Address("", 9400)
+_DEFAULT_SOCKET = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+
+
+def _read_flags(
+    context: typer.Context,
+    node_name: Annotated[
+        str, option("--node-name", help="This node's name in Kubernetes.", show_default="host name")
+    ] = "",
+    listen: Annotated[
+        Address, address_option("--listen", help="Where to serve /metrics, /healthz and /readyz.")
+    ] = _DEFAULT_LISTEN,
+    pod_resources_socket: Annotated[
+        Path, option("--pod-resources-socket", help="The kubelet's socket.", readable=False)
+    ] = _DEFAULT_SOCKET,
+    stream_listen: Annotated[
+        Address | None,
+        address_option("--stream-listen", help="Serve the stream only here, over mutual TLS."),
+    ] = None,
+    tls_cert_file: Annotated[
+        Path | None, option("--tls-cert-file", help="The stream's certificate.")
+    ] = None,
+    tls_private_key_file: Annotated[
+        Path | None, option("--tls-private-key-file", help="That certificate's key.")
+    ] = None,
+    client_ca_file: Annotated[
+        Path | None, option("--client-ca-file", help="The CAs that sign adapters' certificates.")
+    ] = None,
+    once: Annotated[bool, option("--once", help="Print a table of the GPUs and exit.")] = False,
+) -> None:
+    """Measures this node's GPUs, works out which pod holds each, and streams that to gpuhpa."""
+    context.obj.append(
+        Settings(
+            node_name=node_name or socket.gethostname().lower(),
+            listen=listen,
+            secure_stream=_secure_stream(
+                stream_listen, tls_cert_file, tls_private_key_file, client_ca_file
+            ),
+            pod_resources_socket=pod_resources_socket,
+            once=once,
+        )
+    )
+
+
+def _secure_stream(
+    address: Address | None, certificate: Path | None, key: Path | None, client_ca: Path | None
+) -> tuple[Address, TlsFiles] | None:
+    if address and certificate and key and client_ca:
+        return address, TlsFiles(certificate, key, client_ca)
+    flags = {
+        "--stream-listen": address,
+        "--tls-cert-file": certificate,
+        "--tls-private-key-file": key,
+        "--client-ca-file": client_ca,
+    }
+    if any(flags.values()):
+        missing = ", ".join(flag for flag, value in flags.items() if not value)
+        raise typer.BadParameter(f"a stream over mutual TLS also needs {missing}")
+    return None
+
+
+def parse_flags(arguments: Sequence[str]) -> Settings:
+    """Exits after printing the help or a usage error."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.command()(_read_flags)
+    parsed: list[Settings] = []
+    try:
+        app(list(arguments), prog_name="gpuhpa-exporter", obj=parsed)
+    except SystemExit:
+        if not parsed:
+            raise
+    return parsed[0]
+
+
+def main(backend: Backend | None = None) -> None:
+    """`backend` takes the place of the one that the flags choose."""
+    settings = parse_flags(sys.argv[1:])
+    succeeded = False
+
+    async def serve(stop: asyncio.Event) -> None:
+        nonlocal succeeded
+        succeeded = await run(settings, backend or NvmlBackend(), stop)
+
+    run_until_stopped(serve)
+    sys.exit(0 if succeeded else 1)

@@ -1,0 +1,5 @@
+"""Reads GPUs through NVIDIA's management library."""
+
+from gpuhpa_exporter.devices.nvml.session import NvmlBackend
+
+__all__ = ["NvmlBackend"]

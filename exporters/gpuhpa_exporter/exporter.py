@@ -1,0 +1,56 @@
+"""Wires the exporter together."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuhpa_common.flags import Address
+from gpuhpa_common.tls import TlsFiles
+from gpuhpa_exporter.attribution.pod_resources import Kubelet
+from gpuhpa_exporter.devices.backend import Backend
+from gpuhpa_exporter.node import Node
+from gpuhpa_exporter.sampler import Sampler
+from gpuhpa_exporter.server import Server
+
+# How long --once samples for, and the longest that it waits for the driver before that.
+_ONCE_SECONDS = 2.0
+_ONCE_PATIENCE = 30.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    node_name: str
+    listen: Address
+    secure_stream: tuple[Address, TlsFiles] | None
+    pod_resources_socket: Path
+    once: bool
+
+
+async def run(settings: Settings, backend: Backend, stop: asyncio.Event) -> bool:
+    """Runs until `stop` is set. With --once, returns whether any GPU could be read."""
+    node = Node(settings.node_name, Sampler(backend), Kubelet(settings.pod_resources_socket))
+    async with asyncio.TaskGroup() as group:
+        if settings.once:
+            work = _report_once(node, stop)
+        else:
+            work = Server(node).run(settings.listen, settings.secure_stream)
+        tasks = [group.create_task(work), group.create_task(node.run())]
+        await stop.wait()
+        succeeded = not (settings.once and node.sampler.problem())
+        for task in tasks:
+            task.cancel()
+    return succeeded
+
+
+async def _report_once(node: Node, stop: asyncio.Event) -> None:
+    # Imported here to keep rich out of the memory of the long-running exporter.
+    from gpuhpa_exporter.table import print_table
+
+    deadline = time.monotonic() + _ONCE_PATIENCE
+    while node.sampler.is_starting and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    if node.sampler.devices:
+        await asyncio.sleep(_ONCE_SECONDS)
+        print_table(node, time.monotonic())
+    stop.set()

@@ -1,0 +1,69 @@
+"""Sends each connected adapter a frame a second."""
+
+import asyncio
+import contextlib
+import math
+import socket
+import time
+from collections.abc import Callable
+
+from aiohttp import web
+
+from gpuhpa_common.frame import CONTENT_TYPE, FRAME_INTERVAL, Frame, encode_frame
+from gpuhpa_exporter.poller import until_next_beat
+
+# After the beat, so that a frame carries the readings that were taken on it.
+_FRAME_OFFSET = 0.1
+# All the streams that wake on one beat share one frame.
+_FRAME_REUSE = 0.05
+_WRITE_TIMEOUT = 15.0
+# Whatever the kernel queues for a stalled reader is stale by the time that it is read.
+_SEND_BUFFER_BYTES = 64 * 1024
+
+
+class Streams:
+    """Nothing is queued: a slow reader misses frames, and one that stops is cut off."""
+
+    def __init__(self, build: Callable[[], Frame]) -> None:
+        self._build = build
+        self._encoded = b""
+        self._built_at = -math.inf
+        self._transports: set[asyncio.Transport] = set()
+
+    def count(self) -> int:
+        return len(self._transports)
+
+    def disconnect_all(self) -> None:
+        for transport in list(self._transports):
+            transport.abort()
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
+        if (transport := request.transport) is None:
+            return response
+        self._transports.add(transport)
+        try:
+            with contextlib.suppress(OSError):
+                if connection := transport.get_extra_info("socket"):
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+                await response.prepare(request)
+                while True:
+                    async with asyncio.timeout(_WRITE_TIMEOUT):
+                        await response.write(self._current())
+                    await asyncio.sleep(_until_next_frame())
+        finally:
+            self._transports.discard(transport)
+            transport.abort()
+        return response
+
+    def _current(self) -> bytes:
+        if time.monotonic() - self._built_at > _FRAME_REUSE:
+            self._encoded = encode_frame(self._build())
+            self._built_at = time.monotonic()
+        return self._encoded
+
+
+def _until_next_frame() -> float:
+    # Timers may fire a little early, which must not send the same beat's frame twice.
+    wait = until_next_beat(FRAME_INTERVAL, _FRAME_OFFSET)
+    return wait if wait > _FRAME_REUSE else wait + FRAME_INTERVAL
