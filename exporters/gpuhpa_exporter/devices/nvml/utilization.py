@@ -30,7 +30,7 @@ class Utilization:
         self._cursor = 0
         self._clock_offset: float | None = None
         self._next_buffer_read = -math.inf
-        self._buffer_heard_at = -math.inf
+        self._buffer_heard_at = self._polled_at = -math.inf
         self.interval = POLL_INTERVAL
 
     def sample(self, now: float, wall_time: float) -> list[Sample]:
@@ -43,8 +43,8 @@ class Utilization:
             self._buffer_heard_at = now
         if now - self._buffer_heard_at <= _SILENCE:
             self.interval = BUFFER_INTERVAL
-            return samples
-        self.interval = POLL_INTERVAL
+            return [sample for sample in samples if sample.time > self._polled_at]
+        self.interval, self._polled_at = POLL_INTERVAL, now
         return [Sample(UTILIZATION, self._read_current(), now, POLL_INTERVAL)]
 
     def _watch_clock(self, now: float, wall_time: float) -> None:

@@ -1,0 +1,46 @@
+import asyncio
+import socket
+from pathlib import Path
+
+import pytest
+
+from gpuhpa_common.flags import Address
+from gpuhpa_common.process import StartupError
+from gpuhpa_exporter.cli import parse_flags
+from gpuhpa_exporter.devices.backend import DeviceError
+from gpuhpa_exporter.exporter import run
+
+
+def test_flags_also_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("GPUHPA_NODE_NAME", "node-7")
+    monkeypatch.setenv("GPUHPA_POD_RESOURCES_SOCKET", "/run/test.sock")
+    settings = parse_flags([])
+    assert (settings.node_name, settings.listen) == ("node-7", Address("", 9400))
+    assert settings.pod_resources_socket == Path("/run/test.sock")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--listen", "9400"], "is not HOST:PORT"),
+        (["--tls-cert-file", "a", "--client-ca-file", "b"], "--stream-listen, --tls-private-key"),
+    ],
+)
+def test_bad_flags_are_explained(flags, message, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        parse_flags(flags)
+    assert stopped.value.code == 2
+    assert message in capsys.readouterr().err
+
+
+async def test_a_taken_port_is_a_startup_error(tmp_path):
+    class NoGpus:
+        def readers(self):
+            raise DeviceError("none")
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        settings = parse_flags(["--listen", address, "--pod-resources-socket", f"{tmp_path}/none"])
+        with pytest.raises(ExceptionGroup) as raised:
+            await run(settings, NoGpus(), asyncio.Event())
+    assert raised.group_contains(StartupError, match=f"cannot listen on {address}: .* in use")
