@@ -6,7 +6,9 @@ Its generated models cost 80 times the CPU of msgspec, so bodies are passed on a
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ APPLY_PATCH = "application/apply-patch+yaml"
 
 _SERVICE_ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CREDENTIAL_REFRESH_INTERVAL = 60.0
+_CLOCK_TOLERANCE = 3.0
 
 Params = Mapping[str, str] | None
 
@@ -54,6 +57,17 @@ class KubeClient:
         self.server = str(configuration.host).rstrip("/")
         # The context's namespace, or the pod's own.
         self.namespace = namespace
+        self._clock_offset = 0.0
+
+    def server_time(self) -> float:
+        """The server's wall clock, by which `creationTimestamp` is written."""
+        return time.time() + self._clock_offset
+
+    def _note_date(self, header: str | None) -> None:
+        with contextlib.suppress(ValueError):
+            offset = parsedate_to_datetime(header or "").timestamp() + 0.5 - time.time()
+            # The header is coarse and may have waited, so a small offset says nothing.
+            self._clock_offset = offset if abs(offset) > _CLOCK_TOLERANCE else 0.0
 
     async def close(self) -> None:
         await self._rest.close()
@@ -85,6 +99,7 @@ class KubeClient:
                 _request_timeout=aiohttp.ClientTimeout(total=deadline, sock_connect=10),
             )
             async with response:
+                self._note_date(response.headers.get("Date"))
                 if response.status >= 300:
                     raise KubeError.from_response(response.status, await response.read())
                 yield response

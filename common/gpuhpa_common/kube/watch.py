@@ -82,7 +82,10 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Watcher(Generic[T]):
-    """Feeds `sink` with the objects under `path`, decoded as `item_type`, until cancelled."""
+    """Feeds `sink` with the objects under `path`, decoded as `item_type`, until cancelled.
+
+    `retry_refusal_after` spaces out the attempts at a collection that is forbidden or not served.
+    """
 
     def __init__(
         self,
@@ -93,6 +96,7 @@ class Watcher(Generic[T]):
         *,
         params: Mapping[str, str] | None = None,
         metadata_only: bool = False,
+        retry_refusal_after: float = 0.0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._client = client
@@ -101,6 +105,7 @@ class Watcher(Generic[T]):
         self._sink = sink
         self._params = dict(params or {})
         self._metadata_only = metadata_only
+        self._retry_refusal_after = retry_refusal_after
         self._clock = clock
         self._problems = ProblemLog(log, f"watching {path}")
         self._version = ""
@@ -113,6 +118,10 @@ class Watcher(Generic[T]):
     def out_of_step_for(self) -> float:
         """Seconds for which changes may have been missed; 0 while the watch is open."""
         return 0.0 if self._failing_since is None else self._clock() - self._failing_since
+
+    @property
+    def refused(self) -> bool:
+        return self.error is not None and self.error.code in (403, 404, 405)
 
     async def run(self) -> None:
         delay = 0.1
@@ -129,7 +138,8 @@ class Watcher(Generic[T]):
                 self._failed(KubeError(0, f"unreadable answer: {error}"))
             # Also spaces out watches that the server ends at once, as it does while it shuts down.
             delay = 0.1 if self._clock() - started > 10 else min(delay * 2, _MAX_RETRY_DELAY)
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            patience = self._retry_refusal_after if self.refused else 0.0
+            await asyncio.sleep(max(delay, patience) * random.uniform(0.5, 1))
 
     def _failed(self, error: KubeError) -> None:
         if self._failing_since is None:
