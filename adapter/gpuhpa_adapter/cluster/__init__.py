@@ -1,0 +1,1 @@
+"""Slim caches of pods and their owners."""
