@@ -1,0 +1,73 @@
+"""Which span of a GPU's readings a pod's age and first use allow."""
+
+import msgspec
+
+from gpuhpa_adapter.apitypes.absence import Absence, Cause
+from gpuhpa_adapter.cluster.objects import Pod
+from gpuhpa_adapter.metrics.parts import Part, Question, read_part
+from gpuhpa_adapter.sources.store import NodeReport
+from gpuhpa_common.catalogue import UTILIZATION
+from gpuhpa_common.frame import Device, FrameError, Readings, Usage, unpack_series
+
+# Timestamps are whole seconds, and a frame takes a moment to arrive.
+_CLOCK_SLACK = 2.0
+
+UNUSED = Absence(Cause.WARMING_UP, "it is warming up and has not used its GPU yet")
+_INHERITED = Absence(
+    Cause.WINDOW_FILLING, "its GPU's readings reach back to before this pod was created"
+)
+
+
+class Life(msgspec.Struct, frozen=True, gc=False):
+    created_at: float
+    running_for: float
+    starting: bool
+
+    def confine(self, part: Part | Absence) -> Part | Absence:
+        """The kubelet names pods but gives no UID, so an older span may be a namesake's."""
+        if isinstance(part, Part) and part.measured_at - part.span < self.created_at:
+            part = _INHERITED
+        if self.starting and isinstance(part, Absence) and part.cause is Cause.WINDOW_FILLING:
+            return Absence(Cause.WARMING_UP, f"it is warming up: {part.detail}")
+        return part
+
+
+def life_of(question: Question, pod: Pod, report: NodeReport | None) -> Life:
+    running_for = max(0.0, question.now - pod.created_at)
+    if pod.phase == "Pending":
+        running_for = 0.0
+    elif report and pod.started_on_node is not None:
+        # Both times are the node's, so it does not matter how wrong its clock is.
+        node_now = report.frame.wall_time + question.now - report.built_at
+        by_node = node_now - pod.started_on_node
+        if by_node > -_CLOCK_SLACK:
+            running_for = min(running_for, max(0.0, by_node))
+    return Life(pod.created_at, running_for, running_for < question.warm_up)
+
+
+def read_usage(
+    question: Question, report: NodeReport, device: Device, usage: Usage, life: Life
+) -> Part | Absence:
+    readings = device.readings if usage.readings is None else usage.readings
+    first_use = None if usage.first_use_age is None else report.built_at - usage.first_use_age
+    if life.starting and not device.problem and not _has_used(life, first_use, readings):
+        return UNUSED
+    if usage.since_first_use is not None and first_use is not None:
+        warm_at = question.now - life.running_for + question.warm_up
+        if life.starting or first_use < warm_at:
+            part = life.confine(read_part(question, report, device, usage.since_first_use))
+            # After the warm-up a pod always counts, if need be with the idle time before its use.
+            if life.starting or isinstance(part, Part):
+                return part
+    return life.confine(read_part(question, report, device, readings))
+
+
+def _has_used(life: Life, first_use: float | None, readings: Readings) -> bool:
+    if first_use is None or first_use >= life.created_at:
+        return first_use is not None
+    # That first use was a namesake's, so only present load shows that this pod has begun.
+    try:
+        means = unpack_series(readings[UTILIZATION]).means
+    except (KeyError, FrameError):
+        return False
+    return bool(means) and min(means, key=lambda mean: mean.window).value > 0

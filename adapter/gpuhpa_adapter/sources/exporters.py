@@ -1,0 +1,176 @@
+"""Holds one stream open to each exporter."""
+
+import asyncio
+import logging
+import random
+import ssl
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+
+import aiohttp
+
+from gpuhpa_adapter.sources.store import ReadingStore
+from gpuhpa_adapter.sources.stream_clock import StreamClock
+from gpuhpa_common.frame import EXPORTER_SERVER_NAME, STREAM_PATH, Frame, FrameError, FrameReader
+from gpuhpa_common.process import ProblemLog, describe_error
+
+log = logging.getLogger(__name__)
+
+# Handshakes take milliseconds of CPU each. Paced, thousands of them leave room for queries.
+_DIALS_A_SECOND = 150
+_SILENCE_LIMIT = 5.0
+_MAX_RETRY_DELAY = 4.0
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    # The only node that it may speak for. None trusts the exporter's own word.
+    node: str | None = None
+
+
+class _StreamError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class ExporterStreams:
+    def __init__(
+        self, store: ReadingStore, clock: Callable[[], float], count_error: Callable[[str], None]
+    ) -> None:
+        self._store = store
+        self._clock = clock
+        self._count_error = count_error
+        self._wanted: Set[Target] | None = None
+        self._changed = asyncio.Event()
+        self._tasks: dict[Target, asyncio.Task[None]] = {}
+        self._untried: set[Target] = set()
+        # The open streams that have sent a frame, by node.
+        self._speakers: dict[str, Target] = {}
+        self._next_dial = 0.0
+        # For new connections to https:// targets. None verifies them as a browser would.
+        self.tls: ssl.SSLContext | None = None
+
+    def set_targets(self, targets: Set[Target]) -> None:
+        self._wanted = targets
+        self._changed.set()
+
+    @property
+    def connected(self) -> int:
+        return len(self._speakers)
+
+    @property
+    def disconnected(self) -> int:
+        return max(0, len(self._tasks) - self.connected)
+
+    @property
+    def settled(self) -> bool:
+        """Every exporter has sent a frame or failed to."""
+        return self._wanted is not None and not self._changed.is_set() and not self._untried
+
+    async def run(self) -> None:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+        async with session, asyncio.TaskGroup() as tasks:
+            while await self._changed.wait():
+                self._changed.clear()
+                wanted = self._wanted or frozenset()
+                for target in self._tasks.keys() - wanted:
+                    self._tasks.pop(target).cancel()
+                    self._untried.discard(target)
+                    if target.node:
+                        self._store.problems.pop(target.node, None)
+                for target in wanted - self._tasks.keys():
+                    self._untried.add(target)
+                    self._tasks[target] = tasks.create_task(self._follow(session, target))
+
+    async def _follow(self, session: aiohttp.ClientSession, target: Target) -> None:
+        problems = ProblemLog(log, f"exporter {target.url}")
+        delay = 0.125
+        while True:
+            await self._wait_for_turn()
+            dialled_at = self._clock()
+            try:
+                await self._read(session, target, problems)
+                reason, message = "closed", "it closed the stream"
+            except _StreamError as error:
+                reason, message = error.reason, str(error)
+            except FrameError as error:
+                reason, message = "bad_frame", str(error)
+            except (aiohttp.ClientError, OSError) as error:
+                reason, message = "connection", _describe(error)
+            self._count_error(reason)
+            problems.report(message)
+            self._untried.discard(target)
+            if target.node:
+                self._store.problems[target.node] = message
+            lasted = self._clock() - dialled_at > 2 * _SILENCE_LIMIT
+            delay = 0.25 if lasted else min(delay * 2, _MAX_RETRY_DELAY)
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+
+    async def _wait_for_turn(self) -> None:
+        now = self._clock()
+        turn = max(now, self._next_dial)
+        self._next_dial = turn + 1 / _DIALS_A_SECOND
+        await asyncio.sleep(turn - now)
+
+    async def _read(
+        self, session: aiohttp.ClientSession, target: Target, problems: ProblemLog
+    ) -> None:
+        tls = self.tls if target.url.startswith("https:") else None
+        dialled_at = self._clock()
+        reader, stream_clock, node = FrameReader(), StreamClock(), None
+        async with session.get(
+            target.url + STREAM_PATH,
+            allow_redirects=False,
+            ssl=tls or True,
+            server_hostname=EXPORTER_SERVER_NAME if tls else None,
+        ) as response:
+            if response.status != 200:
+                raise _StreamError("http", f"it answered {STREAM_PATH} with {response.status}")
+            try:
+                async for chunk in response.content.iter_any():
+                    received = self._clock()
+                    for frame in reader.feed(chunk):
+                        if node is None:
+                            node = self._admit(target, frame, waited=received - dialled_at)
+                            problems.clear()
+                        elif frame.node != node:
+                            raise _StreamError("wrong_node", f"it was {node}, now {frame.node!r}")
+                        self._store.put(
+                            frame, stream_clock.built_at(frame.monotonic_time, received)
+                        )
+            finally:
+                if node is not None:
+                    del self._speakers[node]
+
+    def _admit(self, target: Target, frame: Frame, waited: float) -> str:
+        """Checks a stream's first frame, and returns the node that the stream speaks for."""
+        node = frame.node
+        # The first frame sets the stream's clock, so it must not have lain in a buffer.
+        if waited > _SILENCE_LIMIT:
+            raise _StreamError("connection", "its first frame came late")
+        if target.node not in (None, node):
+            raise _StreamError("wrong_node", f"it runs on {target.node} but says it is {node!r}")
+        if node in self._speakers:
+            other = self._speakers[node].url
+            raise _StreamError("wrong_node", f"{other} already speaks for node {node!r}")
+        self._speakers[node] = target
+        self._untried.discard(target)
+        self._store.problems.pop(node, None)
+        return node
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted: {error.certificate_error}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return f"cannot connect: {describe_error(error.os_error)}"
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return "the stream broke off"
+    return describe_error(error)
