@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
+from gpuhpa_adapter.cli.serve import serve
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(serve)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,133 @@
+"""`gpuhpa serve`."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from gpuhpa_adapter.settings import ExporterSource, ServeSettings
+from gpuhpa_common.flags import Address, address_option, duration_option, option, parsed_option
+from gpuhpa_common.process import run_until_stopped
+from gpuhpa_common.tls import TlsFiles
+
+
+class Source(enum.StrEnum):
+    EXPORTERS = "exporters"
+
+
+def _exporter_url(text: str) -> str:
+    url = urlsplit(text.strip())
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.query:
+        raise ValueError(f"{text!r} is not an exporter's URL; write it like http://10.0.0.7:9400")
+    # People paste the address that Prometheus scrapes.
+    return url.geturl().rstrip("/").removesuffix("/metrics").removesuffix("/stream")
+
+
+def serve(
+    kubeconfig: Annotated[
+        Path | None, option("--kubeconfig", help="Default: the pod's service account.")
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        option("--namespace", help="Where its Services and Secrets are. Default: its own."),
+    ] = None,
+    bind_address: Annotated[
+        str, option("--bind-address", help="Default: every interface.", show_default=False)
+    ] = "",
+    secure_port: Annotated[
+        int, option("--secure-port", min=0, max=65535, help="The API's and the probes' port.")
+    ] = 10250,
+    tls_cert_file: Annotated[
+        Path | None, option("--tls-cert-file", help="The serving certificate; reloaded live.")
+    ] = None,
+    tls_private_key_file: Annotated[
+        Path | None, option("--tls-private-key-file", help="Its key.")
+    ] = None,
+    source: Annotated[Source, option("--source", help="Where readings come from.")] = (
+        Source.EXPORTERS
+    ),
+    exporters: Annotated[
+        list[str] | None,
+        parsed_option(
+            "--exporter",
+            _exporter_url,
+            metavar="URL",
+            help="Repeatable. Default: discover them by EndpointSlice.",
+        ),
+    ] = None,
+    exporter_service: Annotated[
+        str, option("--exporter-service", help="The Service whose endpoints are the exporters.")
+    ] = "gpuhpa-exporter",
+    exporter_ca_file: Annotated[
+        Path | None, option("--exporter-ca-file", help="Verifies exporters, for mutual TLS.")
+    ] = None,
+    exporter_cert_file: Annotated[
+        Path | None, option("--exporter-cert-file", help="The client certificate shown to them.")
+    ] = None,
+    exporter_key_file: Annotated[
+        Path | None, option("--exporter-key-file", help="Its key.")
+    ] = None,
+    warm_up: Annotated[
+        float,
+        duration_option(
+            "--warm-up",
+            help="For this long a pod counts only if Ready and once it has used its GPU.",
+            show_default="2m",
+        ),
+    ] = 120.0,
+    max_age: Annotated[
+        float | None,
+        duration_option(
+            "--max-age", help="Older readings are not served.", show_default="10s for exporters"
+        ),
+    ] = None,
+    metrics_listen: Annotated[
+        Address | None,
+        address_option("--metrics-listen", help="Serve the adapter's own /metrics over HTTP here."),
+    ] = None,
+    shutdown_delay: Annotated[
+        float,
+        duration_option(
+            "--shutdown-delay", help="Go on serving this long after SIGTERM.", show_default="0s"
+        ),
+    ] = 0.0,
+) -> None:
+    """Serve GPU load as custom.metrics.k8s.io and external.metrics.k8s.io."""
+    if max_age is not None and max_age <= 1:
+        raise typer.BadParameter(
+            "frames come once a second, so it must be over 1s", param_hint="--max-age"
+        )
+    serving_files = _tls_files(
+        {"--tls-cert-file": tls_cert_file, "--tls-private-key-file": tls_private_key_file}
+    )
+    stream_files = _tls_files(
+        {
+            "--exporter-cert-file": exporter_cert_file,
+            "--exporter-key-file": exporter_key_file,
+            "--exporter-ca-file": exporter_ca_file,
+        }
+    )
+    settings = ServeSettings(
+        kubeconfig=kubeconfig,
+        namespace=namespace,
+        address=Address(bind_address, secure_port),
+        metrics_address=metrics_listen,
+        certificates=serving_files,
+        source=ExporterSource(tuple(exporters or ()), exporter_service, stream_files),
+        warm_up=warm_up,
+        max_age=max_age,
+        shutdown_delay=shutdown_delay,
+    )
+    from gpuhpa_adapter import server
+
+    run_until_stopped(lambda stop: server.serve(settings, stop))
+
+
+def _tls_files(flags: dict[str, Path | None]) -> TlsFiles | None:
+    given = [path for path in flags.values() if path]
+    if given and len(given) < len(flags):
+        missing = " and ".join(flag for flag, path in flags.items() if not path)
+        raise typer.BadParameter(f"{', '.join(flags)} go together; {missing} is missing")
+    return TlsFiles(*given) if given else None

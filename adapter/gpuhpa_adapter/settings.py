@@ -1,0 +1,30 @@
+"""What `gpuhpa serve` was told, checked and free of command-line detail."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuhpa_common.flags import Address
+from gpuhpa_common.tls import TlsFiles
+
+
+@dataclass(frozen=True)
+class ExporterSource:
+    # Empty: find them through `service`.
+    urls: tuple[str, ...]
+    service: str
+    tls_files: TlsFiles | None
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    kubeconfig: Path | None
+    # None: the adapter's own.
+    namespace: str | None
+    address: Address
+    metrics_address: Address | None
+    certificates: TlsFiles | None
+    source: ExporterSource
+    warm_up: float
+    # None: whatever suits the source.
+    max_age: float | None
+    shutdown_delay: float

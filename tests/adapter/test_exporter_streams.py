@@ -1,0 +1,121 @@
+import asyncio
+import contextlib
+import ssl
+import struct
+import time
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+
+from gpuhpa_adapter.sources.endpoints import EndpointSlice, targets_in
+from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
+from gpuhpa_adapter.sources.store import ReadingStore
+from gpuhpa_common import pki
+from gpuhpa_common.frame import EXPORTER_SERVER_NAME, MAX_FRAME_BYTES
+from gpuhpa_common.tls import TlsMaterial, client_context, server_context
+from tests.support.frames import frame, scripted_exporter
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+async def streams():
+    store, errors = ReadingStore(10), Counter()
+    streams = ExporterStreams(store, time.monotonic, lambda reason: errors.update([reason]))
+    streams.store, streams.errors = store, errors
+    task = asyncio.create_task(streams.run())
+    yield streams
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+@pytest.mark.parametrize(
+    ("rubbish", "words"),
+    [
+        (struct.pack(">I", 3) + b"\xc1\xc1\xc1", "corrupt frame"),
+        (struct.pack(">I", MAX_FRAME_BYTES + 1), "over the"),
+        (b"<html>", "over the"),
+    ],
+)
+async def test_a_bad_frame_costs_that_one_connection(streams, rubbish, words):
+    async with (
+        scripted_exporter(lambda: frame("good")) as good,
+        scripted_exporter(lambda: rubbish) as bad,
+    ):
+        streams.set_targets({Target(good.url), Target(bad.url, "bad")})
+        await eventually(lambda: bad.connections > 1 and "good" in streams.store.reports)
+        assert words in streams.store.problems["bad"]
+        assert (streams.connected, streams.disconnected, good.connections) == (1, 1, 1)
+        assert streams.settled
+
+        bad.script = lambda: frame("bad")
+        await eventually(lambda: "bad" in streams.store.reports)
+        assert streams.store.problems == {}
+
+
+async def test_an_exporter_cannot_speak_for_another_node(streams):
+    async with scripted_exporter(lambda: frame("victim")) as exporter:
+        streams.set_targets({Target(exporter.url, "its-own")})
+        await eventually(lambda: streams.errors["wrong_node"])
+        assert streams.store.reports == {}
+
+
+async def test_a_second_exporter_for_a_node_waits_for_the_first_to_go(streams):
+    async with (
+        scripted_exporter(lambda: frame("n", devices_problem="first")) as first,
+        scripted_exporter(lambda: frame("n", devices_problem="second")) as second,
+    ):
+        streams.set_targets({Target(first.url)})
+        await eventually(lambda: streams.connected)
+        streams.set_targets({Target(first.url), Target(second.url)})
+        await eventually(lambda: streams.errors["wrong_node"])
+        assert streams.store.reports["n"].frame.devices_problem == "first"
+        streams.set_targets({Target(second.url)})
+        await eventually(lambda: streams.store.reports["n"].frame.devices_problem == "second")
+
+
+async def test_a_half_open_stream_is_dialled_again(streams):
+    frames = [frame("n")]
+    async with scripted_exporter(lambda: frames.pop() if frames else None) as exporter:
+        streams.set_targets({Target(exporter.url, "n")})
+        await eventually(lambda: exporter.connections > 1)
+        assert streams.store.problems == {"n": "timed out"}
+
+
+async def test_the_stream_is_mutual_tls_and_refuses_a_strangers_certificate(streams):
+    validity = {"now": datetime.now(UTC), "lifetime": timedelta(hours=1)}
+    ours, theirs = (pki.create_authority("ca", **validity) for _ in range(2))
+
+    def material(authority, hosts=()):
+        pair = pki.issue(authority, "peer", hosts=hosts, **validity)
+        return TlsMaterial(pair.certificate, pair.key, ours.certificate)
+
+    def serving(node, authority):
+        tls = server_context(material(authority, [EXPORTER_SERVER_NAME]), ssl.CERT_REQUIRED)
+        return scripted_exporter(lambda: frame(node), tls=tls)
+
+    streams.tls = client_context(material(ours))
+    async with serving("real", ours) as real, serving("fake", theirs) as fake:
+        streams.set_targets({Target(real.url, "real"), Target(fake.url, "fake")})
+        await eventually(lambda: streams.settled)
+        assert list(streams.store.reports) == ["real"]
+        assert "not trusted" in streams.store.problems["fake"]
+
+
+def test_each_node_gets_one_target_and_the_serving_exporter_wins():
+    def endpoint(node, address, **conditions):
+        return {"nodeName": node, "addresses": [address], "conditions": conditions}
+
+    ports = [{"name": "metrics", "port": 9400}, {"name": "stream", "port": 9401}]
+    slices = [
+        {"ports": ports, "endpoints": [endpoint("a", "192.0.2.1", serving=False)]},
+        {"ports": ports, "endpoints": [endpoint("a", "192.0.2.2"), endpoint(None, "192.0.2.3")]},
+        {"ports": ports, "endpoints": [endpoint("b", "2001:db8::1", serving=False)]},
+        {"ports": None, "endpoints": None},
+    ]
+    assert targets_in(msgspec.convert(slices, list[EndpointSlice]), "https") == {
+        Target("https://192.0.2.2:9401", "a"),
+        Target("https://[2001:db8::1]:9401", "b"),
+    }

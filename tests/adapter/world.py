@@ -1,0 +1,99 @@
+"""A cluster cache and a reading store, filled by hand, at a time that the test sets."""
+
+import time
+from collections import Counter
+from datetime import UTC, datetime
+
+import msgspec
+
+from gpuhpa_adapter.apitypes.metric_selector import MetricOptions
+from gpuhpa_adapter.apitypes.selectors import parse_selector
+from gpuhpa_adapter.cluster.objects import OwnerJson, PodJson, slim_owner, slim_pod
+from gpuhpa_adapter.cluster.state import ClusterState
+from gpuhpa_adapter.metrics.provider import Provider, Query
+from gpuhpa_adapter.sources.store import ReadingStore
+from gpuhpa_common.catalogue import METRICS
+from tests.support.adapter import references_to
+from tests.support.frames import device, frame, holding
+
+WARM_UP = 120
+MAX_AGE = 10
+
+
+def stamp(seconds):
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+class World:
+    def __init__(self):
+        self.now = float(int(time.time()))
+        self.cluster = ClusterState()
+        self.store = ReadingStore(MAX_AGE)
+        self.discarded = Counter()
+        self.provider = Provider(
+            self.cluster, self.store, WARM_UP, lambda reason: self.discarded.update([reason])
+        )
+
+    def pod(self, name, node="n1", *, gpus=1, ready=True, status=None, spec=None, **metadata):
+        limits = {"nvidia.com/gpu": str(gpus)} if gpus else {"cpu": "1"}
+        container = {"name": "main", "resources": {"limits": limits}}
+        conditions = [{"type": "Ready", "status": str(ready)}]
+        pod = self._object("v1", "Pod", name, **metadata) | {
+            "spec": {"nodeName": node, "containers": [container], **(spec or {})},
+            "status": {"phase": "Running", "conditions": conditions, **(status or {})},
+        }
+        self.cluster.set_pod("ml", name, slim_pod(msgspec.convert(pod, PodJson), 0))
+        return pod
+
+    def owner(self, spelling, name, **metadata):
+        resource = self.cluster.resource_named(spelling)
+        owner = self._object(resource.api_version, resource.kind, name, **metadata)
+        slim = slim_owner(msgspec.convert(owner, OwnerJson))
+        self.cluster.set_owner(resource, "ml", name, slim)
+        return owner
+
+    def _object(self, api_version, kind, name, *, age=3600, owner=None, **fields):
+        metadata = {
+            "name": name,
+            "namespace": "ml",
+            "uid": f"{kind}-{name}",
+            "creationTimestamp": stamp(self.now - age),
+            "ownerReferences": references_to(owner),
+            **fields,
+        }
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+    def report(self, devices, holdings=(), *, node="n1", clock_error=0, **fields):
+        built = frame(node, devices, holdings, **fields)
+        built.wall_time = self.now + clock_error
+        self.store.put(built, self.now)
+
+    def busy_pods(self, loads, **metadata):
+        """A pod for each load, each alone on a node with one GPU."""
+        for index, load in enumerate(loads):
+            self.pod(f"w{index}", f"n{index}", **metadata)
+            if load is not None:
+                gpu = f"GPU-{index}"
+                self.report([device(gpu, load)], [holding(f"w{index}", gpu)], node=f"n{index}")
+
+    def query(self, subject, metric="gpu_utilization", *, selector="", **options):
+        spelling, name = subject.split("/")
+        resource = self.cluster.resource_named(spelling)
+        which = parse_selector(selector) if name == "*" else name
+        namespace = "ml" if resource.namespaced else ""
+        return Query(resource, namespace, which, METRICS[metric], MetricOptions(**options))
+
+    def ask(self, *arguments, **options):
+        return self.provider.answer(self.query(*arguments, **options), self.now)
+
+    def value(self, *arguments, **options):
+        answer = self.ask(*arguments, **options)
+        assert not answer.absences
+        [(_, value)] = answer.values
+        return value.amount
+
+    def absence(self, *arguments, **options):
+        answer = self.ask(*arguments, **options)
+        assert not answer.values
+        [(_, absence)] = answer.absences
+        return absence
