@@ -7,6 +7,7 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -33,6 +34,12 @@ def free_port() -> int:
         if port not in _ports_given_out:
             _ports_given_out.add(port)
             return port
+
+
+def python_command(name: str, module: str) -> list[Argument]:
+    """Runs a module's `main` as the installed script `name` would, wherever scripts were put."""
+    script = f"import sys; sys.argv[0] = {name!r}; from {module} import main; main()"
+    return [sys.executable, "-P", "-c", script]
 
 
 class Process:
@@ -115,6 +122,17 @@ class Process:
             if time.monotonic() > deadline:
                 raise self._error(f"did not {goal} within {within:.0f}s")
             await asyncio.sleep(0.1)
+
+    async def wait_until_listening(self, port: int) -> None:
+        async def is_listening() -> bool:
+            try:
+                _, writer = await asyncio.open_connection("127.0.0.1", port)
+            except OSError:
+                return False
+            writer.close()
+            return True
+
+        await self.wait_until(is_listening, f"listen on port {port}")
 
     def _error(self, what: str) -> StartupError:
         tail = self.log.read_text(errors="replace").splitlines()[-15:]

@@ -3,21 +3,22 @@
 The simulation runs on the tests' event loop, so a test must not block that loop.
 """
 
-import itertools
-import re
+import asyncio
 from pathlib import Path
 
 import pytest
 
 from gpuhpa_sandbox.control_plane.plane import start_control_plane
-from tests.support.waiting import eventually
+from gpuhpa_sandbox.operators.kinds import KINDS, minimal_crd
+from gpuhpa_sandbox.sandbox import numbered_nodes, populate
+from gpuhpa_sandbox.simulation.node import NodeSpec
+from tests.support.namespaces import Namespaces
 
 HERE = Path(__file__).parent
 REAL_CRDS = HERE.parents[2] / "shared" / "data" / "crds"
 LOG_LINES_SHOWN = 25
 
 _log_directory = pytest.StashKey[Path]()
-_namespace_serials = itertools.count(1)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -44,8 +45,39 @@ def pytest_runtest_makereport(item):
 async def control_plane(tmp_path_factory, pytestconfig):
     directory = tmp_path_factory.mktemp("sandbox")
     pytestconfig.stash[_log_directory] = directory / "logs"
-    async with start_control_plane(directory, sorted(REAL_CRDS.glob("*.yaml"))) as plane:
+    # The operators' real CRDs where this checkout has them beside it, and minimal ones otherwise.
+    real = sorted(REAL_CRDS.glob("*.yaml"))
+    have = {path.stem for path in real}
+    minimal = [minimal_crd(kind) for kind in KINDS if f"{kind.group}_{kind.plural}" not in have]
+    async with start_control_plane(directory, real + minimal) as plane:
         yield plane
+
+
+@pytest.fixture(scope="session")
+async def shared_sandbox(control_plane):
+    async with populate(control_plane, numbered_nodes(2, gpus_per_node=8)) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def sandbox(shared_sandbox):
+    """The control plane with two simulated nodes of 8 GPUs, the operators and the adapter."""
+    yield shared_sandbox
+    shared_sandbox.raise_if_broken()
+
+
+@pytest.fixture
+async def add_node(sandbox):
+    """Takes the fields of a NodeSpec. The nodes are removed afterwards."""
+    names = []
+
+    async def add(name, **fields):
+        names.append(name)
+        return await sandbox.fleet.add(NodeSpec(name, **fields))
+
+    yield add
+    for name in sandbox.fleet.nodes.keys() & names:
+        await sandbox.fleet.remove(name)
 
 
 @pytest.fixture(scope="session")
@@ -55,31 +87,38 @@ def kube(control_plane):
 
 
 @pytest.fixture
-async def new_namespace(control_plane, kube, request):
+async def new_namespace(control_plane, request):
     """Makes namespaces. Afterwards their pods are gone, so their GPUs are free."""
-    stem = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))[:30]
-    names = []
-
-    async def create():
-        name = f"{stem.strip('-')}-{next(_namespace_serials)}"
-        await control_plane.create_namespace(name)
-        names.append(name)
-        return name
-
-    async def is_emptied(name):
-        pods = f"/api/v1/namespaces/{name}/pods"
-        return not (await kube.delete(pods, {"gracePeriodSeconds": 0}))["items"]
-
-    yield create
-    # The namespace controller waits 5 s before it starts, but no pod can be created from here on.
-    existing = (await kube.get("/api/v1/namespaces"))["items"]
-    for item in existing:
-        if item["metadata"]["name"] in names and item["status"]["phase"] == "Active":
-            await kube.delete(f"/api/v1/namespaces/{item['metadata']['name']}")
-    for name in names:
-        await eventually(lambda name=name: is_emptied(name))
+    namespaces = Namespaces(control_plane)
+    yield lambda: namespaces.create(request.node.name)
+    await namespaces.remove_all()
 
 
 @pytest.fixture
 async def namespace(new_namespace):
     return await new_namespace()
+
+
+@pytest.fixture(scope="module")
+async def side_by_side(shared_sandbox, request):
+    """Starts at once the `scenario` parameters of all the module's selected tests.
+
+    A scenario is an async function of the sandbox and a namespace of its own. Its test awaits
+    `side_by_side[scenario]`. Nodes that scenarios add are removed at the end of the module.
+    """
+    namespaces = Namespaces(shared_sandbox.control_plane)
+    nodes_before = set(shared_sandbox.fleet.nodes)
+    tasks = {}
+    for item in request.session.items:
+        if item.path == request.path and "side_by_side" in item.fixturenames:
+            scenario = item.callspec.params["scenario"]
+            namespace = await namespaces.create(item.callspec.id)
+            tasks[scenario] = asyncio.create_task(scenario(shared_sandbox, namespace))
+    yield tasks
+    for task in tasks.values():
+        task.cancel()
+    await asyncio.gather(*tasks.values(), return_exceptions=True)
+    await namespaces.remove_all()
+    for name in shared_sandbox.fleet.nodes.keys() - nodes_before:
+        await shared_sandbox.fleet.remove(name)
+    shared_sandbox.raise_if_broken()

@@ -11,6 +11,8 @@ import yaml
 
 from gpuhpa_common import pki
 
+CONTEXT = "gpuhpa-sandbox"
+
 _LIFETIME = timedelta(days=365)
 
 
@@ -64,16 +66,15 @@ def certificate_user(files: CertificateFiles) -> dict[str, str]:
 def write_kubeconfig(
     path: Path, server: str, trusted: Authority, user: Mapping[str, str], namespace: str = "default"
 ) -> Path:
-    name = "gpuhpa-sandbox"
     cluster = {"server": server, "certificate-authority-data": trusted.bundle}
-    context = {"cluster": name, "user": name, "namespace": namespace}
+    context = {"cluster": CONTEXT, "user": CONTEXT, "namespace": namespace}
     kubeconfig = {
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": dict(user)}],
-        "contexts": [{"name": name, "context": context}],
-        "current-context": name,
+        "clusters": [{"name": CONTEXT, "cluster": cluster}],
+        "users": [{"name": CONTEXT, "user": dict(user)}],
+        "contexts": [{"name": CONTEXT, "context": context}],
+        "current-context": CONTEXT,
     }
     _write_private(path, yaml.safe_dump(kubeconfig).encode())
     return path

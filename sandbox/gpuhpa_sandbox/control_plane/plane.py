@@ -37,7 +37,8 @@ class ControlPlane:
     # An administrator's client, from `start_control_plane` on.
     client: KubeClient
 
-    def __init__(self, directory: Path, bin_directory: Path) -> None:
+    def __init__(self, directory: Path, bin_directory: Path, hpa_sync_seconds: int) -> None:
+        self.hpa_sync_seconds = hpa_sync_seconds
         self.directory = directory
         self.bin_directory = bin_directory
         self.processes = Processes(directory / "logs")
@@ -190,7 +191,10 @@ class ControlPlane:
             # Simulated nodes send no heartbeats.
             "--controllers=*,-node-lifecycle-controller,-serviceaccount-token-controller",
             f"--flex-volume-plugin-dir={self.directory / 'volume-plugins'}",
-            f"--horizontal-pod-autoscaler-sync-period={HPA_SYNC_SECONDS}s",
+            "--concurrent-horizontal-pod-autoscaler-syncs=20",
+            # conda-forge's etcd is too old to stream lists.
+            "--feature-gates=WatchListClient=false",
+            f"--horizontal-pod-autoscaler-sync-period={self.hpa_sync_seconds}s",
             f"--horizontal-pod-autoscaler-downscale-stabilization={HPA_DOWNSCALE_SECONDS}s",
         ]
 
@@ -201,10 +205,12 @@ class ControlPlane:
 
 @contextlib.asynccontextmanager
 async def start_control_plane(
-    directory: Path, crds: Sequence[Path | Mapping[str, Any]] = ()
+    directory: Path,
+    crds: Sequence[Path | Mapping[str, Any]] = (),
+    hpa_sync_seconds: int = HPA_SYNC_SECONDS,
 ) -> AsyncIterator[ControlPlane]:
     """`crds` go in before the controllers start, which take up to 30 s to notice a later one."""
-    plane = ControlPlane(directory, await programs.install(programs.KUBERNETES))
+    plane = ControlPlane(directory, await programs.install(programs.KUBERNETES), hpa_sync_seconds)
     try:
         async with connect(plane.kubeconfig) as plane.client:
             plane.etcd.start()

@@ -1,0 +1,123 @@
+"""Runs the real `gpuhpa serve`, and registers it with kube-apiserver."""
+
+import ssl
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from gpuhpa_common.kube.client import KubeError
+from gpuhpa_sandbox.control_plane.credentials import Authority
+from gpuhpa_sandbox.control_plane.plane import ControlPlane
+from gpuhpa_sandbox.processes import Argument, free_port, python_command
+from gpuhpa_sandbox.rbac import adapter_rbac
+from gpuhpa_sandbox.simulation.node import NAMESPACE
+
+# Of the Service and of the ServiceAccount.
+NAME = "gpuhpa"
+# The default is 2 minutes.
+WARM_UP_SECONDS = 5
+
+# Each group and version, with its versionPriority.
+_APIS = {
+    ("custom.metrics.k8s.io", "v1beta2"): 200,
+    ("custom.metrics.k8s.io", "v1beta1"): 100,
+    ("external.metrics.k8s.io", "v1beta1"): 100,
+}
+
+
+class Adapter:
+    """One replica."""
+
+    def __init__(self, plane: ControlPlane, name: str, kubeconfig: Path, ca: Authority) -> None:
+        self._plane = plane
+        self._kubeconfig = kubeconfig
+        self.ca = ca
+        self.serving = ca.issue(NAME, hosts=[f"{NAME}.{NAMESPACE}.svc", "127.0.0.1"])
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.process = plane.processes.add(
+            name,
+            [
+                *python_command("gpuhpa", "gpuhpa_adapter.cli.main"),
+                "serve",
+                f"--kubeconfig={kubeconfig}",
+                "--bind-address=127.0.0.1",
+                f"--secure-port={self.port}",
+                f"--tls-cert-file={self.serving.certificate}",
+                f"--tls-private-key-file={self.serving.key}",
+                f"--warm-up={WARM_UP_SECONDS}s",
+            ],
+        )
+
+    def replica(self, name: str) -> "Adapter":
+        """Another with the same account and CA, not yet started."""
+        return Adapter(self._plane, name, self._kubeconfig, self.ca)
+
+    async def start(self, *extra_flags: Argument) -> None:
+        """Returns once it is ready. The flags override the sandbox's, for this run only."""
+        self.process.start(*extra_flags)
+        trust = ssl.create_default_context(cadata=self.ca.pair.certificate.decode())
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
+
+            async def is_ready() -> bool:
+                try:
+                    async with session.get(f"{self.url}/readyz", ssl=trust) as response:
+                        return response.ok
+                except (aiohttp.ClientError, OSError):
+                    return False
+
+            await self.process.wait_until(is_ready, "become ready")
+
+    async def restart(self, *extra_flags: Argument) -> None:
+        await self.process.stop()
+        await self.start(*extra_flags)
+        await self.wait_until_served()
+
+    async def register(self) -> None:
+        """Points the APIServices at this replica. Without kube-proxy, only one can be reached."""
+        await self._plane.apply(*(self._api_service(*api, rank) for api, rank in _APIS.items()))
+        await self.wait_until_served()
+
+    async def wait_until_served(self) -> None:
+        """Available=True is not enough: the check behind it does not verify the certificate."""
+
+        async def is_served() -> bool:
+            try:
+                for group, version in _APIS:
+                    await self._plane.client.get(f"/apis/{group}/{version}")
+            except KubeError:
+                return False
+            return True
+
+        await self.process.wait_until(is_served, "answer through kube-apiserver")
+
+    def _api_service(self, group: str, version: str, priority: int) -> dict[str, Any]:
+        return {
+            "apiVersion": "apiregistration.k8s.io/v1",
+            "kind": "APIService",
+            "metadata": {"name": f"{version}.{group}"},
+            "spec": {
+                "group": group,
+                "version": version,
+                "groupPriorityMinimum": 100,
+                "versionPriority": priority,
+                "service": {"namespace": NAMESPACE, "name": NAME, "port": self.port},
+                "caBundle": self.ca.bundle,
+            },
+        }
+
+
+async def install_adapter(plane: ControlPlane) -> Adapter:
+    service = {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"namespace": NAMESPACE, "name": NAME},
+        "spec": {"type": "ExternalName", "externalName": "127.0.0.1"},
+    }
+    await plane.apply(service, *adapter_rbac(NAMESPACE, NAME))
+    kubeconfig = await plane.kubeconfig_for_service_account(NAMESPACE, NAME)
+    adapter = Adapter(plane, "adapter", kubeconfig, Authority("gpuhpa-ca", plane.directory / "pki"))
+    await adapter.start()
+    await adapter.register()
+    return adapter

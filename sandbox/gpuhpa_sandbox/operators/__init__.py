@@ -1,0 +1,1 @@
+"""What stands in for the operators of training jobs."""

@@ -1,0 +1,83 @@
+"""The kinds of training job that the sandbox can run, and a minimal CRD for each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class JobKind:
+    group: str
+    version: str
+    kind: str
+    plural: str
+    # The field of the spec that maps each role to its replicas and its pod template.
+    replica_specs: str
+    operator_name: str
+    # The pod label that holds the role, in lower case.
+    role_label: str = "training.kubeflow.org/replica-type"
+    has_scale: bool = False
+    # Whether the operator turns `elasticPolicy.metrics` into an HPA.
+    makes_hpa: bool = False
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}"
+
+    @property
+    def crd_name(self) -> str:
+        return f"{self.plural}.{self.group}"
+
+    def path(self, namespace: str = "") -> str:
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/apis/{self.api_version}{scope}/{self.plural}"
+
+
+PYTORCH_JOB = JobKind(
+    "kubeflow.org",
+    "v1",
+    "PyTorchJob",
+    "pytorchjobs",
+    replica_specs="pytorchReplicaSpecs",
+    operator_name="pytorchjob-controller",
+    has_scale=True,
+    makes_hpa=True,
+)
+
+KINDS = (PYTORCH_JOB,)
+
+
+def minimal_crd(kind: JobKind) -> dict[str, Any]:
+    """It has the real CRD's names and scale paths, and accepts any content."""
+    workers = f".spec.{kind.replica_specs}.Worker.replicas"
+    active = ".status.replicaStatuses.Worker.active"
+    subresources: dict[str, Any] = {"status": {}}
+    if kind.has_scale:
+        subresources["scale"] = {
+            "specReplicasPath": workers,
+            "statusReplicasPath": active,
+            "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
+        }
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {
+        "name": kind.version,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": anything},
+        "subresources": subresources,
+        "additionalPrinterColumns": [
+            {"name": "Workers", "type": "integer", "jsonPath": workers},
+            {"name": "Running", "type": "integer", "jsonPath": active},
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        ],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": kind.crd_name},
+        "spec": {
+            "group": kind.group,
+            "names": {"kind": kind.kind, "plural": kind.plural},
+            "scope": "Namespaced",
+            "versions": [version],
+        },
+    }

@@ -1,0 +1,82 @@
+"""Stands in for one kind's operator: makes a job's pods, its status and its HPA."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from gpuhpa_common.kube.client import APPLY_PATCH, KubeClient, KubeError
+from gpuhpa_common.kube.watch import Store, Watcher
+from gpuhpa_sandbox.background import Background, reconcile_forever
+from gpuhpa_sandbox.objects import Pod
+from gpuhpa_sandbox.operators.job import Job, JobObject
+from gpuhpa_sandbox.operators.kinds import JobKind
+
+
+class Operator:
+    def __init__(self, kind: JobKind, client: KubeClient) -> None:
+        self._kind = kind
+        self._client = client
+        self._changed = asyncio.Event()
+        self._jobs = Store[JobObject](self._changed.set)
+        self._pods = Store[Pod](self._changed.set)
+        # The HPA last written for each job, by the job's UID.
+        self._hpas: dict[str, dict[str, Any] | None] = {}
+
+    def start(self, background: Background) -> None:
+        kind, client = self._kind, self._client
+        ours = {"labelSelector": f"training.kubeflow.org/operator-name={kind.operator_name}"}
+        background.spawn(Watcher(client, kind.path(), JobObject, self._jobs).run())
+        background.spawn(Watcher(client, "/api/v1/pods", Pod, self._pods, params=ours).run())
+        background.spawn(reconcile_forever(f"{kind.kind} operator", self._changed, self._plan))
+
+    def _plan(self) -> Iterator[Awaitable[object]]:
+        by_owner = defaultdict(list)
+        for pod in self._pods.items.values():
+            for owner in pod.metadata.owner_references:
+                by_owner[owner.uid].append(pod)
+        for source in self._jobs.items.values():
+            yield self._sync(source, by_owner[source.metadata.uid])
+
+    async def _sync(self, source: JobObject, pods: Sequence[Pod]) -> None:
+        try:
+            job = Job(self._kind, source)
+        except msgspec.ValidationError as error:
+            name = f"{source.metadata.namespace}/{source.metadata.name}"
+            raise KubeError(422, f"the spec of {name} is invalid: {error}") from None
+        if not job.is_over:
+            # Pods come last, because a quota may refuse them for good.
+            await self._sync_status(job, pods)
+            await self._sync_hpa(job)
+            await self._sync_pods(job, pods)
+
+    async def _sync_status(self, job: Job, pods: Sequence[Pod]) -> None:
+        statuses = job.replica_statuses(pods)
+        current = job.status.get("replicaStatuses", {})
+        if any(not new.items() <= current.get(role, {}).items() for role, new in statuses.items()):
+            path = f"{self._kind.path(job.metadata.namespace)}/{job.metadata.name}/status"
+            await self._client.patch(path, {"status": {"replicaStatuses": statuses}})
+
+    async def _sync_hpa(self, job: Job) -> None:
+        metadata, hpa = job.metadata, job.hpa()
+        if hpa == self._hpas.get(metadata.uid):
+            return
+        namespace = f"/apis/autoscaling/v2/namespaces/{metadata.namespace}"
+        path = f"{namespace}/horizontalpodautoscalers/{metadata.name}"
+        if hpa is None:
+            del self._hpas[metadata.uid]
+            await self._client.delete(path)
+        else:
+            options = {"fieldManager": self._kind.operator_name, "force": "true"}
+            await self._client.patch(path, hpa, APPLY_PATCH, options)
+            self._hpas[metadata.uid] = hpa
+
+    async def _sync_pods(self, job: Job, pods: Sequence[Pod]) -> None:
+        missing = job.pods()
+        for pod in pods:
+            if not missing.pop(pod.metadata.name, None) and not pod.metadata.deletion_timestamp:
+                await self._client.delete(pod.path)
+        for body in missing.values():
+            await self._client.create(f"/api/v1/namespaces/{job.metadata.namespace}/pods", body)

@@ -1,0 +1,82 @@
+"""Assembles the control plane, the simulated nodes, the operators and the adapter."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuhpa_sandbox.adapter import Adapter, install_adapter
+from gpuhpa_sandbox.background import Background
+from gpuhpa_sandbox.control_plane.plane import HPA_SYNC_SECONDS, ControlPlane, start_control_plane
+from gpuhpa_sandbox.operators.kinds import KINDS, minimal_crd
+from gpuhpa_sandbox.operators.operator import Operator
+from gpuhpa_sandbox.simulation.fleet import Fleet
+from gpuhpa_sandbox.simulation.node import NAMESPACE, NodeSpec
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    control_plane: ControlPlane
+    fleet: Fleet
+    adapter: Adapter
+    background: Background
+
+    def raise_if_broken(self) -> None:
+        self.control_plane.processes.raise_if_any_exited()
+        self.background.raise_if_failed()
+
+    async def supervise(self) -> None:
+        """Runs until a part of Kubernetes or of the simulation fails.
+
+        People kill an exporter or the adapter to see what happens, so that is only logged.
+        """
+        plane = self.control_plane
+        essential = (plane.etcd, plane.api_server, plane.controller_manager, plane.scheduler)
+        ours = [self.adapter.process, *(node.exporter for node in self.fleet.nodes.values())]
+        while True:
+            self.background.raise_if_failed()
+            for process in essential:
+                process.raise_if_exited()
+            for process in [process for process in ours if not process.running]:
+                log.warning("%s has ended; its log is %s", process.name, process.log)
+                ours.remove(process)
+            await asyncio.sleep(0.5)
+
+
+def numbered_nodes(count: int, gpus_per_node: int) -> list[NodeSpec]:
+    return [NodeSpec(f"gpu-node-{number}", gpus_per_node) for number in range(1, count + 1)]
+
+
+@contextlib.asynccontextmanager
+async def populate(plane: ControlPlane, nodes: Sequence[NodeSpec]) -> AsyncIterator[Sandbox]:
+    """Adds the rest to a control plane that has a CRD for each of the KINDS."""
+    await plane.create_namespace(NAMESPACE)
+    background = Background()
+    fleet = Fleet(plane.client, plane.processes, background)
+    try:
+        for kind in KINDS:
+            Operator(kind, plane.client).start(background)
+        async with asyncio.TaskGroup() as starting:
+            adapter = starting.create_task(install_adapter(plane))
+            for spec in nodes:
+                starting.create_task(fleet.add(spec))
+        yield Sandbox(plane, fleet, adapter.result(), background)
+    finally:
+        await background.close()
+        fleet.close()
+
+
+@contextlib.asynccontextmanager
+async def start_sandbox(
+    directory: Path, nodes: Sequence[NodeSpec], hpa_sync_seconds: int = HPA_SYNC_SECONDS
+) -> AsyncIterator[Sandbox]:
+    crds = [minimal_crd(kind) for kind in KINDS]
+    async with (
+        start_control_plane(directory, crds, hpa_sync_seconds) as plane,
+        populate(plane, nodes) as sandbox,
+    ):
+        yield sandbox
