@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Tests and the demo start the project's commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint format lock
+.PHONY: install demo test bench lint format lock
 
 install: $(INSTALLED)
 
@@ -20,6 +20,10 @@ demo: $(INSTALLED)
 # The tests that need a control plane share one worker, so only one runs at a time.
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+
+# ROWS picks some, as in `make bench ROWS=query`.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ROWS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,0 +1,35 @@
+"""The simulated fleet: nodes of eight GPUs, each GPU held by a pod of its own.
+
+GPUs and their pods share one numbering, so every process can work out the same names.
+"""
+
+from ipaddress import IPv4Address
+
+GPUS_A_NODE = 8
+# The pods of this many nodes share a namespace. The first holds jobs of 8, 64 and 1,024 pods.
+NODES_A_NAMESPACE = 137
+JOB_SIZES = (8, 64, 1024)
+
+
+def node_name(node):
+    return f"gpu-node-{node:04}"
+
+
+def node_address(node):
+    return str(IPv4Address("127.1.0.1") + node)
+
+
+def gpus_on(node):
+    return range(node * GPUS_A_NODE, (node + 1) * GPUS_A_NODE)
+
+
+def gpu_uuid(gpu):
+    return f"GPU-{gpu:08x}-1111-2222-3333-444455556666"
+
+
+def namespace_of(gpu):
+    return f"team-{gpu // GPUS_A_NODE // NODES_A_NAMESPACE}"
+
+
+def pod_name(gpu):
+    return f"train-worker-{gpu}"

@@ -1,0 +1,124 @@
+"""Plays many exporters: a mutual-TLS stream for each node, with new figures every second.
+
+Frames have the shape that a real exporter sends for eight busy GPUs with all six series.
+"""
+
+import asyncio
+import contextlib
+import gc
+import random
+import resource
+import ssl
+import sys
+import time
+from pathlib import Path
+
+from benchmarks import children, fleet
+from gpuhpa_common import catalogue
+from gpuhpa_common.frame import EXPORTER_SERVER_NAME, FRAME_INTERVAL, Device, Usage, encode_frame
+from gpuhpa_common.tls import TlsFiles, server_context
+from gpuhpa_sandbox.processes import free_port
+from tests.support import frames
+
+# An exporter builds its frame 0.1 s after it reads, and the driver samples every sixth of a second.
+SAMPLE_AGE = 0.1 + 1 / 6
+# Real nodes' beats fall anywhere in the second. These fall on this many moments of it.
+_PHASES = 500
+_HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@contextlib.asynccontextmanager
+async def replayed_exporters(directory, authority, nodes):
+    """Gives the streams' port, and the flags with which an adapter may read them."""
+    port = free_port()
+    server = authority.issue("exporter", hosts=[EXPORTER_SERVER_NAME])
+    client = authority.issue("adapter")
+    flags = [
+        f"--exporter-ca-file={authority.certificate}",
+        f"--exporter-cert-file={client.certificate}",
+        f"--exporter-key-file={client.key}",
+    ]
+    arguments = (nodes, port, server.certificate, server.key, authority.certificate)
+    async with children.running(sys.modules[__name__], directory, *arguments):
+        yield port, flags
+
+
+def _random_readings():
+    load = round(random.uniform(40, 99), 4)
+    return frames.readings(load, memory=load * 5e8, watts=load * 6, age=SAMPLE_AGE) | {
+        catalogue.SM_ACTIVITY: frames.series(load * 0.8, age=SAMPLE_AGE),
+        catalogue.TENSOR_ACTIVITY: frames.series(load * 0.4, age=SAMPLE_AGE),
+    }
+
+
+class _Stream(asyncio.Protocol):
+    def __init__(self, node, readings, phase):
+        gpus = fleet.gpus_on(node)
+        devices = [Device(fleet.gpu_uuid(gpu), memory_total=80 * frames.GIB) for gpu in gpus]
+        holdings = [
+            frames.holding(
+                fleet.pod_name(gpu),
+                fleet.gpu_uuid(gpu),
+                namespace=fleet.namespace_of(gpu),
+                whole=Usage(first_use_age=3600.0),
+            )
+            for gpu in gpus
+        ]
+        self._frame = frames.frame(fleet.node_name(node), devices, holdings)
+        self._readings = readings
+        self._phase = phase
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, _request):
+        if self not in self._phase:
+            self._phase.add(self)
+            self._transport.write(_HEAD)
+            self.send()
+
+    def connection_lost(self, _error):
+        self._phase.discard(self)
+
+    def send(self):
+        frame = self._frame
+        frame.wall_time, frame.monotonic_time = time.time(), time.monotonic()
+        first = random.randrange(len(self._readings))
+        for offset, device in enumerate(frame.devices):
+            device.readings = self._readings[first - offset]
+        body = encode_frame(frame)
+        if not self._transport.is_closing():
+            self._transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+
+
+async def _beat(phases):
+    due = time.monotonic()
+    while True:
+        for streams in phases:
+            due += FRAME_INTERVAL / _PHASES
+            await asyncio.sleep(due - time.monotonic())
+            for stream in list(streams):
+                stream.send()
+
+
+async def start(nodes, port, *tls_files):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.disable()
+    tls = server_context(TlsFiles(*map(Path, tls_files)).read(), ssl.CERT_REQUIRED)
+    readings = [_random_readings() for _ in range(1000)]
+    phases = [set() for _ in range(_PHASES)]
+    servers = [
+        await asyncio.get_running_loop().create_server(
+            lambda node=node: _Stream(node, readings, random.choice(phases)),
+            fleet.node_address(node),
+            int(port),
+            ssl=tls,
+        )
+        for node in range(int(nodes))
+    ]
+    return servers, asyncio.create_task(_beat(phases))
+
+
+if __name__ == "__main__":
+    children.serve_forever(start)

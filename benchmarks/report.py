@@ -1,0 +1,18 @@
+"""Results as Markdown tables."""
+
+
+def print_table(title, header, rows):
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells]
+    print("", title, "", *lines, sep="\n", flush=True)
+
+
+def at_most(figure, target, form):
+    return _judged(figure, target, form, "≤", figure <= target)
+
+
+def _judged(figure, target, form, relation, is_met):
+    verdict = "met" if is_met else "MISSED"
+    return f"{form.format(figure)} ({relation} {target:g}: {verdict})"
