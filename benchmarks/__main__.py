@@ -8,9 +8,9 @@ import time
 
 import uvloop
 
-from benchmarks import query
+from benchmarks import exporter_footprint, query
 
-ROWS = {"query": query.run}
+ROWS = {"query": query.run, "exporter": exporter_footprint.run}
 
 
 def main():
