@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Tests and the demo start the project's commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test bench lint format lock
+.PHONY: install demo test test-install bench lint format lock
 
 install: $(INSTALLED)
 
@@ -24,6 +24,10 @@ test: $(INSTALLED)
 # ROWS picks some, as in `make bench ROWS=query`.
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ROWS)
+
+# Installs a wheel and a git checkout of HEAD elsewhere, and runs the demo from each.
+test-install: $(INSTALLED)
+	$(BIN)/pytest tests/cluster/test_installed.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -48,6 +48,8 @@ class Adapter:
                 f"--tls-private-key-file={self.serving.key}",
                 f"--warm-up={WARM_UP_SECONDS}s",
             ],
+            # It unpacks its kubeconfig into temporary files, which a kill leaves behind.
+            {"TMPDIR": str(plane.directory / "pki")},
         )
 
     def replica(self, name: str) -> "Adapter":

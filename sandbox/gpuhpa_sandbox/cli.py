@@ -1,0 +1,122 @@
+"""The gpuhpa-sandbox command."""
+
+import asyncio
+import contextlib
+import shlex
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.live import Live
+
+from gpuhpa_common.flags import option
+from gpuhpa_common.process import run_until_stopped
+from gpuhpa_sandbox import programs, workspace
+from gpuhpa_sandbox.demo import display, script
+from gpuhpa_sandbox.sandbox import numbered_nodes, start_sandbox
+
+_STARTING = "Starting Kubernetes 1.34, simulated GPU nodes and gpuhpa..."
+
+app = typer.Typer(
+    help="A real Kubernetes control plane and the real gpuhpa, on simulated nodes and GPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def up(
+    directory: Annotated[
+        Path | None,
+        option(
+            "--dir",
+            metavar="DIR",
+            help="For the kubeconfig, state and logs.  [default: ~/.cache/gpuhpa/sandbox]",
+        ),
+    ] = None,
+    nodes: Annotated[int, option("--nodes", min=0, max=64, help="Simulated nodes.")] = 2,
+    gpus_per_node: Annotated[int, option("--gpus-per-node", min=1, max=128)] = 8,
+) -> None:
+    """Run the sandbox until interrupted. DIR/kubeconfig appears once all is ready."""
+    _run(_up(directory or programs.cache_directory() / "sandbox", nodes, gpus_per_node))
+
+
+@app.command()
+def demo(
+    as_json: Annotated[bool, option("--json", help="Print one JSON object a second.")] = False,
+) -> None:
+    """Watch the stock HPA resize a PyTorchJob as its GPU load rises and falls."""
+    if not _run(_demo(as_json)):
+        raise typer.Exit(128 + signal.SIGINT)
+
+
+def _run(command: Coroutine[Any, Any, None]) -> bool:
+    """False if a signal ended it."""
+    finished = False
+
+    async def until_stopped(stop: asyncio.Event) -> None:
+        nonlocal finished
+        task = asyncio.create_task(command)
+        stopping = asyncio.create_task(stop.wait())
+        await asyncio.wait([task, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+            finished = True
+
+    run_until_stopped(until_stopped)
+    return finished
+
+
+async def _up(directory: Path, nodes: int, gpus_per_node: int) -> None:
+    with workspace.claim(directory) as place:
+        typer.echo(_STARTING, err=True)
+        async with start_sandbox(place.state, numbered_nodes(nodes, gpus_per_node)) as sandbox:
+            plane = sandbox.control_plane
+            place.publish(plane.kubeconfig)
+            typer.echo(
+                f"Ready: {nodes} nodes with {gpus_per_node} GPUs each. {display.NOTICE}\n\n"
+                f"  export KUBECONFIG={shlex.quote(str(place.kubeconfig))}\n"
+                f"  export PATH={shlex.quote(str(plane.bin_directory))}:$PATH  # for kubectl\n\n"
+                f"Logs are in {plane.processes.log_directory}. Ctrl-C stops everything."
+            )
+            await sandbox.supervise()
+
+
+async def _demo(as_json: bool) -> None:
+    typer.echo(f"{display.NOTICE}\n{_STARTING}", err=True)
+    nodes = numbered_nodes(2, script.MAX_WORKERS // 2)
+    history: list[script.Moment] = []
+    with tempfile.TemporaryDirectory(prefix="gpuhpa-demo-") as directory:
+        async with start_sandbox(Path(directory), nodes, script.WINDOW_SECONDS) as sandbox:
+            with _screen(as_json) as show:
+                async for moment in script.play(sandbox.control_plane.client, "default"):
+                    sandbox.raise_if_broken()
+                    history.append(moment)
+                    show(history)
+    typer.echo(display.summary(history), err=as_json)
+
+
+@contextlib.contextmanager
+def _screen(as_json: bool) -> Iterator[Callable[[Sequence[script.Moment]], None]]:
+    console = Console()
+    if as_json or not console.is_interactive:
+        render = display.as_json if as_json else display.as_line
+        yield lambda history: typer.echo(render(history[-1]))
+    else:
+        with Live(console=console, auto_refresh=False) as live:
+            yield lambda history: live.update(display.picture(history), refresh=True)
+
+
+def main() -> None:
+    if sys.platform != "linux":
+        sys.exit("gpuhpa-sandbox runs on Linux only")
+    app()

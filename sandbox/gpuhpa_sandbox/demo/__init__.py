@@ -1,0 +1,1 @@
+"""A PyTorchJob that the stock HPA resizes while its load rises and falls."""
