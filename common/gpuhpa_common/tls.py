@@ -1,6 +1,7 @@
 """TLS contexts that can be replaced while a server runs."""
 
 import asyncio
+import ctypes
 import logging
 import os
 import ssl
@@ -44,7 +45,7 @@ def _load(context: ssl.SSLContext, material: TlsMaterial) -> ssl.SSLContext:
     # As in Go, an intermediate CA in the bundle is a trust anchor by itself.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # `ssl` reads keys only from files, and the root file system is read-only.
-    with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as memory_file:
+    with os.fdopen(_memfd_create(), "wb", buffering=0) as memory_file:
         memory_file.write(material.certificate + b"\n" + material.key)
         try:
             context.load_cert_chain(f"/proc/self/fd/{memory_file.fileno()}", password="")
@@ -58,6 +59,15 @@ def _load(context: ssl.SSLContext, material: TlsMaterial) -> ssl.SSLContext:
         except (ssl.SSLError, ValueError):
             raise TlsError("the CA bundle is not valid PEM") from None
     return context
+
+
+def _memfd_create() -> int:
+    # Pythons built for an old libc, such as conda's, lack `os.memfd_create`.
+    close_on_exec = 1
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"tls", close_on_exec)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 class SwappableServerContext:
