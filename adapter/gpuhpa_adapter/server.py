@@ -7,9 +7,7 @@ import logging
 import resource
 import socket
 import time
-from collections.abc import Callable, Coroutine
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -19,16 +17,14 @@ from gpuhpa_adapter.apiserver.health import Check, Health
 from gpuhpa_adapter.apiserver.listener import Listener, bind
 from gpuhpa_adapter.cluster.state import ClusterState
 from gpuhpa_adapter.cluster.watches import ClusterWatches
+from gpuhpa_adapter.credentials import Credentials, Job
 from gpuhpa_adapter.metrics.provider import Provider
 from gpuhpa_adapter.settings import ExporterSource, ServeSettings
 from gpuhpa_adapter.sources.endpoints import discover_exporters
 from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_adapter.telemetry import Telemetry
-from gpuhpa_common import pki
 from gpuhpa_common.kube.client import KubeClient, connect
-from gpuhpa_common.process import StartupError
-from gpuhpa_common.tls import TlsError, TlsMaterial, client_context
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +67,13 @@ class _Adapter:
                 self._access, provider, self._watches.problem, self._health, telemetry, clock
             )
         )
-        self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
-        telemetry.observe_store(self._store, clock)
+        self._credentials = Credentials(self._listener, self._streams, telemetry)
+        self._jobs: list[Job] = []
+        telemetry.observe_store(self._store, self._cluster.has_node, clock)
 
     async def run(self, stop: asyncio.Event) -> None:
         settings = self._settings
-        self._add_serving_certificate()
+        self._jobs += self._credentials.jobs(settings, self._client, self._namespace)
         self._add_exporters(settings.source)
         self._jobs += [self._access.run, self._watches.run, self._forget_old_nodes]
         if settings.metrics_address:
@@ -95,35 +92,13 @@ class _Adapter:
             for task in background:
                 task.cancel()
 
-    def _add_serving_certificate(self) -> None:
-        files = self._settings.certificates
-        if files is None:
-            log.warning("no certificate was given, so no APIService can verify this adapter")
-            self._use_serving_certificate(_throwaway_certificate())
-            return
-        try:
-            self._use_serving_certificate(files.read())
-        except TlsError as error:
-            raise StartupError(f"cannot serve with {files.certificate}: {error}") from None
-        self._jobs.append(lambda: files.follow(self._use_serving_certificate))
-
-    def _use_serving_certificate(self, material: TlsMaterial) -> None:
-        self._listener.set_certificate(material)
-        self._telemetry.observe_certificate("serving", material.certificate)
-
-    def _use_stream_certificate(self, material: TlsMaterial) -> None:
-        self._streams.tls = client_context(material)
-        self._telemetry.observe_certificate("stream_client", material.certificate)
-
     def _add_exporters(self, source: ExporterSource) -> None:
-        streams, files = self._streams, source.tls_files
+        streams = self._streams
         self._telemetry.observe_streams(streams)
-        if files:
-            self._jobs.append(lambda: files.follow(self._use_stream_certificate))
         if source.urls:
             streams.set_targets({Target(url) for url in source.urls})
         else:
-            scheme = "https" if files else "http"
+            scheme = "https" if streams.awaits_tls else "http"
             self._jobs.append(
                 lambda: discover_exporters(
                     self._client, self._namespace, source.service, scheme, streams.set_targets
@@ -155,13 +130,6 @@ class _Adapter:
             await asyncio.Future()
         finally:
             await runner.cleanup()
-
-
-def _throwaway_certificate() -> TlsMaterial:
-    now, lifetime = datetime.now(UTC), timedelta(days=365)
-    authority = pki.create_authority("gpuhpa-throwaway", now=now, lifetime=lifetime)
-    pair = pki.issue(authority, "localhost", now=now, lifetime=lifetime, hosts=["localhost"])
-    return TlsMaterial(pair.certificate, pair.key)
 
 
 def _tune_process() -> None:

@@ -8,6 +8,18 @@ from gpuhpa_common.tls import TlsFiles
 
 
 @dataclass(frozen=True)
+class ManagedCertificates:
+    secret: str
+    exporter_secret: str | None
+    service: str
+    api_services: tuple[str, ...]
+    # In seconds.
+    lifetime: float
+    ca_lifetime: float
+    publish_delay: float
+
+
+@dataclass(frozen=True)
 class ExporterSource:
     # Empty: find them through `service`.
     urls: tuple[str, ...]
@@ -22,7 +34,7 @@ class ServeSettings:
     namespace: str | None
     address: Address
     metrics_address: Address | None
-    certificates: TlsFiles | None
+    certificates: ManagedCertificates | TlsFiles | None
     source: ExporterSource
     warm_up: float
     # None: whatever suits the source.

@@ -63,17 +63,24 @@ class Telemetry:
             self._stream_errors.labels(reason)
         self._request_series: dict[tuple[str, int], tuple[Counter, Histogram]] = {}
 
-    def observe_store(self, store: ReadingStore, clock: Callable[[], float]) -> None:
+    def observe_store(
+        self, store: ReadingStore, node_exists: Callable[[str], bool], clock: Callable[[], float]
+    ) -> None:
         def fresh() -> int:
             now = clock()
             return sum(store.is_fresh(report, now) for report in store.reports.values())
+
+        def stale() -> int:
+            now = clock()
+            silent = (node for node, each in store.reports.items() if not store.is_fresh(each, now))
+            return sum(map(node_exists, silent))
 
         def duplicates() -> int:
             return sum(len(store.also_reporting(gpu, "", clock())) > 1 for gpu in store.duplicates)
 
         nodes = self._gauge("nodes", "Nodes heard from in the last hour.", "state")
         nodes.labels("fresh").set_function(fresh)
-        nodes.labels("stale").set_function(lambda: len(store.reports) - fresh())
+        nodes.labels("stale").set_function(stale)
         self._gauge("duplicate_gpus", "GPUs reported by several nodes.").set_function(duplicates)
 
     def observe_streams(self, streams: ExporterStreams) -> None:

@@ -1,4 +1,4 @@
-"""Issues P-256 certificates."""
+"""Issues and checks certificates. New keys are P-256."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -20,6 +21,23 @@ class KeyPair:
 
     certificate: bytes
     key: bytes = field(repr=False)
+
+    def is_sound(self) -> bool:
+        """Both parse, and they belong together."""
+        try:
+            key = serialization.load_pem_private_key(self.key, password=None)
+            return x509.load_pem_x509_certificate(self.certificate).public_key() == key.public_key()
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            return False
+
+
+def is_issued_by(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
+    """By signature, because two CAs can have one name."""
+    try:
+        certificate.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+        return False
+    return True
 
 
 def create_authority(common_name: str, *, now: datetime, lifetime: timedelta) -> KeyPair:

@@ -96,7 +96,7 @@ async def test_the_stream_is_mutual_tls_and_refuses_a_strangers_certificate(stre
         tls = server_context(material(authority, [EXPORTER_SERVER_NAME]), ssl.CERT_REQUIRED)
         return scripted_exporter(lambda: frame(node), tls=tls)
 
-    streams.tls = client_context(material(ours))
+    streams.set_tls(client_context(material(ours)))
     async with serving("real", ours) as real, serving("fake", theirs) as fake:
         streams.set_targets({Target(real.url, "real"), Target(fake.url, "fake")})
         await eventually(lambda: streams.settled)

@@ -12,6 +12,8 @@ from tests.support.adapter import GPUHPA
         ([], {"GPUHPA_MAX_AGE": "500ms"}, "must be over 1s"),
         (["--exporter=node1:9400"], {}, "is not an exporter's URL"),
         (["--tls-cert-file=tls.crt"], {}, "--tls-private-key-file is missing"),
+        (["--certificate-secret=a", "--ca-lifetime=30m"], {}, "6 times --ca-publish-delay"),
+        (["--certificate-secret=a", "--exporter-certificate-secret=a"], {}, "must differ"),
         ([], {}, "cannot use absent.yaml: no such file"),
     ],
 )

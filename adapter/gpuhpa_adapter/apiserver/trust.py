@@ -7,9 +7,10 @@ from urllib.parse import unquote
 
 import msgspec
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import NameOID
+
+from gpuhpa_common.pki import is_issued_by
 
 _AUTHENTICATED = "system:authenticated"
 _UNAUTHENTICATED = "system:unauthenticated"
@@ -72,10 +73,7 @@ def parse_trust(data: Mapping[str, str]) -> Trust:
 
 
 def identify_peer(trust: Trust, verified_chain: Sequence[bytes]) -> Peer:
-    """`verified_chain` is in DER, leaf first, as TLS checked it against all CAs at once.
-
-    Which CA it leads to is told by signature, because two CAs can have one name.
-    """
+    """`verified_chain` is in DER, leaf first, as TLS checked it against all CAs at once."""
     try:
         chain = [x509.load_der_x509_certificate(der) for der in verified_chain]
         names = _subject_values(chain[0], NameOID.COMMON_NAME)
@@ -110,14 +108,6 @@ def user_from_headers(trust: Trust, headers: Iterable[tuple[str, str]]) -> User 
     if not names:
         return None
     return User(names[0], tuple(groups), uids[0] if uids else "", tuple(extra)).authenticated()
-
-
-def is_issued_by(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
-    try:
-        certificate.verify_directly_issued_by(authority)
-    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
-        return False
-    return True
 
 
 def _leads_to(chain: Sequence[x509.Certificate], cas: Sequence[x509.Certificate]) -> bool:

@@ -7,10 +7,12 @@ from urllib.parse import urlsplit
 
 import typer
 
-from gpuhpa_adapter.settings import ExporterSource, ServeSettings
+from gpuhpa_adapter.settings import ExporterSource, ManagedCertificates, ServeSettings
 from gpuhpa_common.flags import Address, address_option, duration_option, option, parsed_option
 from gpuhpa_common.process import run_until_stopped
 from gpuhpa_common.tls import TlsFiles
+
+_DAY = 86400.0
 
 
 class Source(enum.StrEnum):
@@ -45,6 +47,33 @@ def serve(
     tls_private_key_file: Annotated[
         Path | None, option("--tls-private-key-file", help="Its key.")
     ] = None,
+    certificate_secret: Annotated[
+        str | None,
+        option("--certificate-secret", help="Issue and renew all certificates, in this Secret."),
+    ] = None,
+    exporter_certificate_secret: Annotated[
+        str | None,
+        option("--exporter-certificate-secret", help="Put the exporters' certificate in this one."),
+    ] = None,
+    service: Annotated[
+        str, option("--service", help="The adapter's Service, which its certificate names.")
+    ] = "gpuhpa",
+    api_services: Annotated[
+        list[str] | None, option("--api-service", help="Repeatable. Keep its caBundle current.")
+    ] = None,
+    certificate_lifetime: Annotated[
+        float, duration_option("--certificate-lifetime", show_default="90d")
+    ] = 90 * _DAY,
+    ca_lifetime: Annotated[float, duration_option("--ca-lifetime", show_default="730d")] = 730
+    * _DAY,
+    ca_publish_delay: Annotated[
+        float,
+        duration_option(
+            "--ca-publish-delay",
+            help="A new CA is trusted this long before it signs.",
+            show_default="10m",
+        ),
+    ] = 600.0,
     source: Annotated[Source, option("--source", help="Where readings come from.")] = (
         Source.EXPORTERS
     ),
@@ -109,12 +138,28 @@ def serve(
             "--exporter-ca-file": exporter_ca_file,
         }
     )
+    managed = None
+    if certificate_secret:
+        managed = ManagedCertificates(
+            certificate_secret,
+            exporter_certificate_secret,
+            service,
+            tuple(api_services or ()),
+            certificate_lifetime,
+            ca_lifetime,
+            ca_publish_delay,
+        )
+        _check_managed(managed, has_files=bool(serving_files or stream_files))
+    elif api_services or exporter_certificate_secret:
+        raise typer.BadParameter(
+            "--api-service and --exporter-certificate-secret need --certificate-secret"
+        )
     settings = ServeSettings(
         kubeconfig=kubeconfig,
         namespace=namespace,
         address=Address(bind_address, secure_port),
         metrics_address=metrics_listen,
-        certificates=serving_files,
+        certificates=managed or serving_files,
         source=ExporterSource(tuple(exporters or ()), exporter_service, stream_files),
         warm_up=warm_up,
         max_age=max_age,
@@ -131,3 +176,22 @@ def _tls_files(flags: dict[str, Path | None]) -> TlsFiles | None:
         missing = " and ".join(flag for flag, path in flags.items() if not path)
         raise typer.BadParameter(f"{', '.join(flags)} go together; {missing} is missing")
     return TlsFiles(*given) if given else None
+
+
+def _check_managed(managed: ManagedCertificates, *, has_files: bool) -> None:
+    if has_files:
+        raise typer.BadParameter("give --certificate-secret or certificate files, not both")
+    if managed.secret == managed.exporter_secret:
+        raise typer.BadParameter(
+            "the two Secrets must differ, or exporters could read the CA's key"
+        )
+    # The last third of a lifetime must hold one delay for a leaf, and two for a CA.
+    for flag, lifetime, delays in (
+        ("--certificate-lifetime", managed.lifetime, 3),
+        ("--ca-lifetime", managed.ca_lifetime, 6),
+    ):
+        if not max(3, delays * managed.publish_delay) <= lifetime <= 36500 * _DAY:
+            raise typer.BadParameter(
+                f"it must be at least {delays} times --ca-publish-delay, and from 3s to 100 years",
+                param_hint=flag,
+            )

@@ -37,6 +37,9 @@ class ClusterState:
     def owners(self, resource: ResourceType) -> LabelledIndex[Owner]:
         return self._owners[resource]
 
+    def has_node(self, name: str) -> bool:
+        return self._owners[NODES].get("", name) is not None
+
     def set_pod(self, namespace: str, name: str, pod: Pod | None) -> None:
         if previous := self.pods.get(namespace, name):
             self.pods.discard(previous)

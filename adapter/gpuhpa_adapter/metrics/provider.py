@@ -123,7 +123,7 @@ class Provider:
 
     def _object(self, query: Query, question: Question, name: str) -> Value | Absence | None:
         if query.resource is NODES:
-            is_known = name in self._store.reports or self._cluster.owners(NODES).get("", name)
+            is_known = name in self._store.reports or self._cluster.has_node(name)
             return node_value(question, name) if is_known else None
         pods = self._cluster.pods_of(query.resource, query.namespace, name)
         return None if pods is None else group_value(question, pods)

@@ -50,7 +50,14 @@ class ExporterStreams:
         self._speakers: dict[str, Target] = {}
         self._next_dial = 0.0
         # For new connections to https:// targets. None verifies them as a browser would.
-        self.tls: ssl.SSLContext | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._has_tls = asyncio.Event()
+        # Set before `run` if the streams are mutual TLS, so that nothing is dialled without it.
+        self.awaits_tls = False
+
+    def set_tls(self, context: ssl.SSLContext) -> None:
+        self._tls = context
+        self._has_tls.set()
 
     def set_targets(self, targets: Set[Target]) -> None:
         self._wanted = targets
@@ -70,6 +77,8 @@ class ExporterStreams:
         return self._wanted is not None and not self._changed.is_set() and not self._untried
 
     async def run(self) -> None:
+        if self.awaits_tls:
+            await self._has_tls.wait()
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=True),
             timeout=aiohttp.ClientTimeout(connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT),
@@ -122,7 +131,7 @@ class ExporterStreams:
     async def _read(
         self, session: aiohttp.ClientSession, target: Target, problems: ProblemLog
     ) -> None:
-        tls = self.tls if target.url.startswith("https:") else None
+        tls = self._tls if target.url.startswith("https:") else None
         dialled_at = self._clock()
         reader, stream_clock, node = FrameReader(), StreamClock(), None
         async with session.get(

@@ -1,0 +1,1 @@
+"""The adapter as its own certificate authority."""
