@@ -42,7 +42,9 @@ def up(
         ),
     ] = None,
     nodes: Annotated[int, option("--nodes", min=0, max=64, help="Simulated nodes.")] = 2,
-    gpus_per_node: Annotated[int, option("--gpus-per-node", min=1, max=128)] = 8,
+    gpus_per_node: Annotated[
+        int, option("--gpus-per-node", min=1, max=128, help="Offered as nvidia.com/gpu.")
+    ] = 8,
 ) -> None:
     """Run the sandbox until interrupted. DIR/kubeconfig appears once all is ready."""
     _run(_up(directory or programs.cache_directory() / "sandbox", nodes, gpus_per_node))

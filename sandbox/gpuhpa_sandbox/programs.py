@@ -73,7 +73,7 @@ async def _locked(path: Path) -> AsyncIterator[None]:
 async def _download(packages: Sequence[str], prefix: Path) -> None:
     downloads = prefix / ".downloads"
     names = ", ".join(package.partition("=")[0] for package in packages)
-    columns = (f"Installing {names}", BarColumn(bar_width=14), DownloadColumn())
+    columns = (f"Installing {names}", BarColumn(bar_width=10), DownloadColumn())
     with Progress(*columns, console=Console(stderr=True)) as progress:
         # The callbacks that it inherits do nothing, which mypy takes for abstract.
         reporter = _DownloadBar(progress)  # type: ignore[abstract]
