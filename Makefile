@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Tests and the demo start the project's commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-install bench lint format lock
+.PHONY: install demo test test-install test-node bench lint format generate lock
 
 install: $(INSTALLED)
 
@@ -29,17 +29,30 @@ bench: $(INSTALLED)
 test-install: $(INSTALLED)
 	$(BIN)/pytest tests/cluster/test_installed.py
 
+# The image and the chart on a real kubelet. Skipped, with the reason, without root or containers.
+test-node: $(INSTALLED)
+	$(BIN)/pytest -v tests/node
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --explicit-package-bases deploy/generate
 	$(BIN)/lint-imports
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+# The plain manifests, the sandbox's RBAC and the dashboards. `make test` checks that they are current.
+generate: $(INSTALLED)
+	$(BIN)/python -m deploy.generate
+
 # Needs uv.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
+# The image gets the versions that the tests ran with. Only the sandbox uses py-rattler.
+LOCK_IMAGE := $(LOCK) --no-annotate --constraints requirements/dev.txt
 lock:
 	$(LOCK) pyproject.toml --group dev -o requirements/dev.txt
+	$(LOCK_IMAGE) pyproject.toml --no-emit-package py-rattler -o requirements/runtime.txt
+	echo hatchling | $(LOCK_IMAGE) - -o requirements/build.txt

@@ -10,7 +10,6 @@ from gpuhpa_common.kube.client import KubeError
 from gpuhpa_sandbox.control_plane.credentials import Authority
 from gpuhpa_sandbox.control_plane.plane import ControlPlane
 from gpuhpa_sandbox.processes import Argument, free_port, python_command
-from gpuhpa_sandbox.rbac import adapter_rbac
 from gpuhpa_sandbox.simulation.node import NAMESPACE
 
 # Of the Service and of the ServiceAccount.
@@ -18,6 +17,8 @@ NAME = "gpuhpa"
 # The default is 2 minutes.
 WARM_UP_SECONDS = 5
 
+# Generated from the chart, so a right that the chart lacks is missing here too.
+_CHART_RBAC = Path(__file__).with_name("chart_rbac.yaml")
 # Each group and version, with its versionPriority.
 _APIS = {
     ("custom.metrics.k8s.io", "v1beta2"): 200,
@@ -117,7 +118,7 @@ async def install_adapter(plane: ControlPlane) -> Adapter:
         "metadata": {"namespace": NAMESPACE, "name": NAME},
         "spec": {"type": "ExternalName", "externalName": "127.0.0.1"},
     }
-    await plane.apply(service, *adapter_rbac(NAMESPACE, NAME))
+    await plane.apply(service, _CHART_RBAC)
     kubeconfig = await plane.kubeconfig_for_service_account(NAMESPACE, NAME)
     adapter = Adapter(plane, "adapter", kubeconfig, Authority("gpuhpa-ca", plane.directory / "pki"))
     await adapter.start()

@@ -1,0 +1,1 @@
+"""Writes the files that are derived from others. `make generate` runs it."""

@@ -1,0 +1,57 @@
+"""The chart's default rendering, for `kubectl apply -k`, and its RBAC, for the sandbox."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import yaml
+
+from deploy.generate.helm import ROOT, render
+
+MANIFESTS = ROOT / "deploy" / "manifests"
+SANDBOX_RBAC = ROOT / "sandbox" / "gpuhpa_sandbox" / "chart_rbac.yaml"
+# The sandbox runs everything that the chart can.
+SANDBOX_OPTIONS = ("--set=apis.external=true",)
+
+_HEADER = "# Generated from deploy/helm/gpuhpa by `make generate`. Do not edit.\n"
+_NAMESPACE = """\
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuhpa
+  labels:
+    # The exporter mounts the kubelet's socket from the host, which only this level allows.
+    pod-security.kubernetes.io/enforce: privileged
+"""
+
+
+def files(helm: Path) -> dict[Path, str]:
+    groups = defaultdict(list, {"namespace.yaml": [_NAMESPACE]})
+    for template, document in _documents(render(helm)):
+        groups[f"{Path(template.parts[0]).stem}.yaml"].append(document)
+    groups["kustomization.yaml"] = [_kustomization(sorted(groups))]
+    result = {MANIFESTS / name: documents for name, documents in groups.items()}
+    result[SANDBOX_RBAC] = [
+        document
+        for template, document in _documents(render(helm, *SANDBOX_OPTIONS))
+        if template.name == "rbac.yaml"
+    ]
+    return {path: _HEADER + "---\n".join(documents) for path, documents in result.items()}
+
+
+def _documents(rendered: str) -> list[tuple[Path, str]]:
+    """Each document, with the path of its template below templates/."""
+    parts = re.split(r"^---\n# Source: gpuhpa/\w+/(.+)\n", rendered, flags=re.MULTILINE)
+    return [
+        (Path(template), document.strip() + "\n")
+        for template, document in zip(parts[1::2], parts[2::2], strict=True)
+    ]
+
+
+def _kustomization(resources: list[str]) -> str:
+    kustomization = {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": resources,
+    }
+    return yaml.safe_dump(kustomization, sort_keys=False)

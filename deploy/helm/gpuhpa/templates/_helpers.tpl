@@ -1,0 +1,109 @@
+{{/*
+Objects have fixed names: a cluster has one owner for each metrics API, so one release.
+*/}}
+
+{{- define "gpuhpa.selector" -}}
+app.kubernetes.io/name: gpuhpa
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "gpuhpa.labels" -}}
+{{- $root := first . -}}
+{{ include "gpuhpa.selector" (last .) }}
+app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* The metadata of a namespaced object. Takes (list $ COMPONENT NAME). */}}
+{{- define "gpuhpa.metadata" -}}
+name: {{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "gpuhpa.labels" (initial .) | nindent 2 }}
+{{- end }}
+
+{{/* The metadata of a pod template. Takes (list $ COMPONENT), COMPONENT being a key of values. */}}
+{{- define "gpuhpa.podMetadata" -}}
+{{- $values := get (first .).Values (last .) -}}
+labels:
+  {{- merge (include "gpuhpa.labels" . | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* What every pod's spec has. Takes (list $ COMPONENT), COMPONENT being a key of values. */}}
+{{- define "gpuhpa.podSpec" -}}
+{{- $root := first . -}}
+# A Service named gpuhpa would otherwise set GPUHPA_* variables, which are read as flags.
+enableServiceLinks: false
+{{- with $root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- $scheduling := pick (get $root.Values (last .)) "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
+{{- range $key, $value := $scheduling }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpuhpa.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* A container's securityContext at the restricted Pod Security level. */}}
+{{- define "gpuhpa.restricted" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+seccompProfile:
+  type: RuntimeDefault
+{{- end }}
+
+{{/* Each of the next three gives "true" or nothing. */}}
+{{- define "gpuhpa.hasAdapter" -}}
+{{- if or .Values.apis.custom .Values.apis.external }}true{{ end }}
+{{- end }}
+
+{{- define "gpuhpa.hasExporter" -}}
+{{- if eq .Values.source "exporters" }}true{{ end }}
+{{- end }}
+
+{{- define "gpuhpa.hasStream" -}}
+{{- if and (include "gpuhpa.hasAdapter" .) (include "gpuhpa.hasExporter" .) }}true{{ end }}
+{{- end }}
+
+{{/* The names of the APIServices to register, as a JSON list. */}}
+{{- define "gpuhpa.apiServices" -}}
+{{- $names := list }}
+{{- if .Values.apis.custom }}
+{{- $names = list "v1beta2.custom.metrics.k8s.io" "v1beta1.custom.metrics.k8s.io" }}
+{{- end }}
+{{- if .Values.apis.external }}
+{{- $names = append $names "v1beta1.external.metrics.k8s.io" }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
+{{/* The name of the Secret for each certificate, as a JSON object. */}}
+{{- define "gpuhpa.secrets" -}}
+{{- $source := .Values.certificates.source }}
+{{- if eq $source "managed" }}
+{{- dict "adapter" "gpuhpa-certificates" "exporter" "gpuhpa-exporter-certificate" | toJson }}
+{{- else if eq $source "cert-manager" }}
+{{- dict "serving" "gpuhpa-serving-tls" "client" "gpuhpa-client-tls" "exporter" "gpuhpa-exporter-tls" | toJson }}
+{{- else }}
+{{- toJson .Values.certificates.secrets }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,26 @@
+{{/*
+Stops the install if the APIService points anywhere but at this release. Takes (list $ NAME).
+Helm's own check names no way out, and --take-ownership overrides it.
+*/}}
+{{- define "gpuhpa.refuseTakeover" }}
+{{- $root := first . }}
+{{- $name := last . }}
+{{- with lookup "apiregistration.k8s.io/v1" "APIService" "" $name }}
+{{- $service := printf "%s/%s" (dig "spec" "service" "namespace" "" .) (dig "spec" "service" "name" "" .) }}
+{{- if ne $service (printf "%s/gpuhpa" $root.Release.Namespace) }}
+{{- $owner := eq $service "/" | ternary "kube-apiserver itself" (printf "the Service %s" $service) }}
+{{- with dig "metadata" "annotations" "meta.helm.sh/release-name" "" . }}
+{{- $owner = printf "%s (Helm release %s)" $owner . }}
+{{- end }}
+{{- $taken := contains "custom" $name | ternary "custom" "external" }}
+{{- $other := contains "custom" $name | ternary "external" "custom" }}
+{{- fail (join "\n" (list
+  (printf "%s is already served by %s. A cluster has one owner for that API, and gpuhpa never takes it over. Choose one:" $name $owner)
+  (printf "  1. Serve only %s.metrics.k8s.io, if that is free: --set apis.%s=false --set apis.%s=true" $other $taken $other)
+  "  2. Install only the exporter, and let the present owner read it: --set apis.custom=false --set apis.external=false"
+  "  3. Remove the present owner, if no HPA needs it, and install again."
+  "docs/other-adapters.md explains each."
+)) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,50 @@
+{{- /* Mistakes that involve several keys. values.schema.json checks each key alone. */}}
+{{- $adapter := .Values.adapter }}
+
+{{- if and $adapter.hostNetwork (eq (int $adapter.port) 10250) }}
+{{- fail "adapter.port: the kubelet holds 10250 on the host network. With adapter.hostNetwork, choose another port, such as 10269." }}
+{{- end }}
+
+{{- if eq (int $adapter.port) (int $adapter.metricsPort) }}
+{{- fail "adapter.metricsPort must differ from adapter.port." }}
+{{- end }}
+
+{{- if eq .Values.source "prometheus" }}
+{{- if not .Values.prometheus.url }}
+{{- fail "prometheus.url is required with source=prometheus." }}
+{{- end }}
+{{- if not (include "gpuhpa.hasAdapter" .) }}
+{{- fail "With source=prometheus, apis.custom or apis.external must be true: there is nothing else to install." }}
+{{- end }}
+{{- if ne (empty .Values.prometheus.username) (empty .Values.prometheus.password) }}
+{{- fail "prometheus.username and prometheus.password go together." }}
+{{- end }}
+{{- if and .Values.prometheus.token .Values.prometheus.username }}
+{{- fail "Give prometheus.token or prometheus.username, not both." }}
+{{- end }}
+{{- else if .Values.prometheus.url }}
+{{- fail "prometheus.url is set but would be ignored. Set source=prometheus to read from it." }}
+{{- end }}
+
+{{- if ne (eq .Values.exporter.backend "dcgm") (not (empty .Values.exporter.dcgmUrl)) }}
+{{- fail "exporter.backend=dcgm and exporter.dcgmUrl go together." }}
+{{- end }}
+
+{{- $secrets := .Values.certificates.secrets }}
+{{- if ne .Values.certificates.source "secrets" }}
+{{- range $key, $value := $secrets }}
+{{- if $value }}
+{{- fail (printf "certificates.secrets.%s is set but would be ignored. Set certificates.source=secrets to use it." $key) }}
+{{- end }}
+{{- end }}
+{{- else if include "gpuhpa.hasAdapter" . }}
+{{- range concat (list "serving" "caBundle") (include "gpuhpa.hasStream" . | empty | ternary list (list "client" "exporter")) }}
+{{- if not (get $secrets .) }}
+{{- fail (printf "certificates.secrets.%s is required with certificates.source=secrets." .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if and .Values.certificates.certManager.issuerRef (ne .Values.certificates.source "cert-manager") }}
+{{- fail "certificates.certManager.issuerRef is set but would be ignored. Set certificates.source=cert-manager to use it." }}
+{{- end }}

@@ -1,0 +1,31 @@
+{{- if .Values.serviceMonitors.enabled }}
+{{- $present := dict "adapter" (include "gpuhpa.hasAdapter" .) "exporter" (include "gpuhpa.hasExporter" .) }}
+{{- range $component, $installed := $present }}
+{{- if $installed }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "gpuhpa.metadata" (list $ $component (printf "gpuhpa-%s" $component)) | nindent 2 }}
+    {{- with $.Values.serviceMonitors.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpuhpa.selector" $component | nindent 6 }}
+  endpoints:
+    - port: metrics
+      interval: {{ $.Values.serviceMonitors.interval }}
+      {{- if eq $component "exporter" }}
+      # Keeps the workload's namespace, pod and container, rather than the exporter's own.
+      honorLabels: true
+      {{- end }}
+      relabelings:
+        # The alerts and dashboards select on these job names.
+        - action: replace
+          targetLabel: job
+          replacement: gpuhpa-{{ $component }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,1 @@
+"""The chart, its generated files and its alerts, with no cluster."""
