@@ -8,11 +8,13 @@ from datetime import datetime, timedelta
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 # A new certificate must be valid on a machine whose clock is behind.
 BACKDATE = timedelta(hours=2)
+
+_SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,13 @@ class KeyPair:
     key: bytes = field(repr=False)
 
     def is_sound(self) -> bool:
-        """Both parse, and they belong together."""
+        """Both parse, they belong together, and the key is of a kind that `issue` can sign with."""
         try:
             key = serialization.load_pem_private_key(self.key, password=None)
-            return x509.load_pem_x509_certificate(self.certificate).public_key() == key.public_key()
+            public_key = x509.load_pem_x509_certificate(self.certificate).public_key()
         except (ValueError, TypeError, UnsupportedAlgorithm):
             return False
+        return isinstance(key, _SigningKey) and public_key == key.public_key()
 
 
 def is_issued_by(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
@@ -58,8 +61,8 @@ def issue(
 ) -> KeyPair:
     """A server certificate if `hosts` (names or addresses) are given, else a client certificate."""
     signing_key = serialization.load_pem_private_key(authority.key, password=None)
-    if not isinstance(signing_key, ec.EllipticCurvePrivateKey):
-        raise ValueError("the CA's key is not an elliptic-curve key")
+    if not isinstance(signing_key, _SigningKey):
+        raise ValueError("the CA's key is neither an elliptic-curve nor an RSA key")
     key = ec.generate_private_key(ec.SECP256R1())
     usage = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
     signer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signing_key.public_key())

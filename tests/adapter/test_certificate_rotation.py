@@ -54,7 +54,8 @@ def test_a_new_ca_that_could_not_be_published_does_not_sign():
     for minute in range(120, 160):
         state = step(state, minute, is_published=False)
     assert (state.authority, bool(state.next_authority)) == (first.authority, True)
-    state = step(step(state, 160), 169)
+    lost_again = step(step(state, 145), 159, is_published=False)
+    state = step(step(lost_again, 160), 169)
     assert state.authority == first.authority
     assert step(state, 170).authority == state.next_authority
 

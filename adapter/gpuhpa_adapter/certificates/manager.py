@@ -16,6 +16,7 @@ from typing import Any
 from gpuhpa_adapter.certificates.rotation import Policy, advance
 from gpuhpa_adapter.certificates.stored import (
     KEYS,
+    LEAVES,
     Certificates,
     FormatError,
     from_secret,
@@ -96,11 +97,12 @@ class CertificateManager:
         stored = from_secret(data)
         # A Secret that was emptied, as by a forced re-install, gets back what all still trust.
         current = stored or self._in_use
-        is_published = (
-            current is not None
-            and unread is None
-            and not self._pending_writes(current, api_services, exporters)
-        )
+        is_published = None
+        if current is not None and unread is None:
+            is_published = not self._pending_writes(current, api_services, exporters)
+        # A renewal that cannot be saved must not keep a new replica from what is still valid.
+        if stored and stored.leaves.keys() >= set(LEAVES):
+            self._adopt(stored)
         now = datetime.fromtimestamp(self._client.server_time(), UTC)
         wanted = advance(current, self._policy, now, is_published=is_published)
         if wanted != stored:
@@ -108,14 +110,17 @@ class CertificateManager:
             body = _with_data(secret, kept | to_secret(wanted))
             await self._client.replace(f"{self._secrets}/{settings.secret}", body)
             log.info("certificates: %s", _describe_step(stored, wanted))
-        if wanted != self._in_use:
-            self._use(wanted)
-            self._in_use = wanted
+        self._adopt(wanted)
         # One copy that cannot be written must not hold up the others.
         writes = [write() for write in self._pending_writes(wanted, api_services, exporters)]
         for outcome in (*await asyncio.gather(*writes, return_exceptions=True), unread):
             if isinstance(outcome, BaseException):
                 raise outcome
+
+    def _adopt(self, certificates: Certificates) -> None:
+        if certificates != self._in_use:
+            self._use(certificates)
+            self._in_use = certificates
 
     async def _read_copies(self) -> tuple[list[Object], Object | None, KubeError | None]:
         """Our APIServices, the exporters' Secret, and an error if one of them could not be read."""
@@ -173,4 +178,6 @@ def _describe_step(before: Certificates | None, after: Certificates) -> str:
         return "now signing with the new CA"
     if before.bundle != after.bundle:
         return "publishing a new CA" if after.next_authority else "dropped the old CA"
-    return "renewed" if before.leaves != after.leaves else "the CAs are published everywhere"
+    if before.leaves != after.leaves:
+        return "renewed"
+    return "the CAs are published everywhere" if after.published_at else "publishing the CAs again"

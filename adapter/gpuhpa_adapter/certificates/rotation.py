@@ -28,9 +28,12 @@ class Policy:
 
 
 def advance(
-    current: Certificates | None, policy: Policy, now: datetime, *, is_published: bool
+    current: Certificates | None, policy: Policy, now: datetime, *, is_published: bool | None
 ) -> Certificates:
-    """Returns an equal value if nothing is due. `is_published`: all readers have `current`."""
+    """Returns an equal value if nothing is due.
+
+    `is_published`: every copy matches `current`; None if some could not be read.
+    """
     if current is None:
         current = Certificates(_new_authority(policy, now))
     elif _is_beyond_saving(current, now):
@@ -57,14 +60,14 @@ def _has_expired(pair: pki.KeyPair, now: datetime) -> bool:
 
 
 def _rotate(
-    current: Certificates, policy: Policy, now: datetime, is_published: bool
+    current: Certificates, policy: Policy, now: datetime, is_published: bool | None
 ) -> Certificates:
     if not (current.next_authority or current.previous_authority):
         if current.authority.is_sound() and not _is_due(current.authority, policy.ca_lifetime, now):
             return current
         return replace(current, next_authority=_new_authority(policy, now), published_at=None)
     if not is_published:
-        return current
+        return current if is_published is None else replace(current, published_at=None)
     if current.published_at is None:
         return replace(current, published_at=now)
     if now < current.published_at + policy.publish_delay:
