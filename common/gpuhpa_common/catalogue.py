@@ -36,6 +36,10 @@ class Metric:
     series: str | None
     description: str
 
+    @property
+    def is_sum(self) -> bool:
+        return self.combine in (Combine.SUM, Combine.COUNT)
+
 
 METRICS = {
     metric.name: metric

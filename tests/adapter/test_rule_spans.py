@@ -4,7 +4,7 @@ import pytest
 
 from gpuhpa_adapter.apitypes.absence import Cause
 from gpuhpa_adapter.sources.stream_clock import StreamClock
-from gpuhpa_common.frame import Usage
+from gpuhpa_common.frame import Mean, Series, Usage, pack_series
 from tests.adapter.world import WARM_UP, stamp
 from tests.support.frames import device, holding, readings
 
@@ -48,6 +48,7 @@ def test_after_the_warm_up_a_pod_always_counts(world):
     world.pod("w", age=WARM_UP + 1, ready=False)
     report_hold(world, Usage(readings(0, span=60)))
     assert world.value("pods/w") == 0
+    world.pod("w", age=WARM_UP + 10, ready=False)
     report_hold(world, late_starter(3))
     assert world.value("pods/w") == 30
 
@@ -56,6 +57,7 @@ def test_the_end_of_the_warm_up_does_not_bring_back_the_idle_start(world):
     world.pod("w", age=WARM_UP + 1)
     report_hold(world, late_starter(10))
     assert world.value("pods/w") == 90
+    assert world.absence("pods/w", window=60).cause is Cause.WINDOW_FILLING
 
 
 def test_an_old_pod_that_wakes_keeps_its_idle_time_in_the_mean(world):
@@ -78,11 +80,23 @@ def test_the_warm_up_starts_after_the_image_pull_whatever_the_nodes_clock(
     assert bool(world.ask("pods/w").values) is is_warm
 
 
-def test_a_container_restart_does_not_start_the_warm_up_again(world):
-    restarted = {"restartCount": 1, "state": {"running": {"startedAt": stamp(world.now - 5)}}}
+@pytest.mark.parametrize(("first_ran", "is_warm"), [(20, False), (600, True)])
+def test_a_container_restart_neither_restarts_the_warm_up_nor_ends_it(world, first_ran, is_warm):
+    restarted = {
+        "restartCount": 1,
+        "state": {"running": {"startedAt": stamp(world.now - 5)}},
+        "lastState": {"terminated": {"startedAt": stamp(world.now - first_ran)}},
+    }
     world.pod("w", status={"startTime": stamp(world.now - 900), "containerStatuses": [restarted]})
     report_hold(world, Usage(readings(0)))
-    assert world.value("pods/w") == 0
+    assert bool(world.ask("pods/w").values) is is_warm
+
+
+def test_an_init_containers_use_is_not_the_pods_first_use(world):
+    running = {"state": {"running": {"startedAt": stamp(world.now - 30)}}}
+    world.pod("w", age=400, status={"containerStatuses": [running]})
+    report_hold(world, Usage(readings(0), first_use_age=330))
+    assert world.absence("pods/w").cause is Cause.WARMING_UP
 
 
 def test_a_span_that_began_before_the_pod_of_that_name_is_withheld(world):
@@ -96,6 +110,10 @@ def test_a_namesakes_use_does_not_end_the_wait_for_a_first_use(world):
     world.pod("w", age=30)
     report_hold(world, Usage(readings(0), first_use_age=3000))
     assert world.absence("pods/w").cause is Cause.WARMING_UP
+    busy_for_a_second = Series(0, [Mean(5, 20, 5, 5), Mean(15, 6.7, 15, 15)])
+    report_hold(world, Usage({"gpu_utilization": pack_series(busy_for_a_second)}, 3000))
+    assert world.absence("pods/w").cause is Cause.WARMING_UP
+    assert world.absence("pods/w", window=5).cause is Cause.WARMING_UP
 
 
 def test_frames_that_waited_in_a_buffer_arrive_old():

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from gpuhpa_adapter.apitypes.absence import Cause
 from gpuhpa_adapter.apitypes.selectors import parse_selector
+from gpuhpa_common.frame import Usage
 from tests.adapter.world import World
-from tests.support.frames import GIB, device, holding
+from tests.support.frames import GIB, device, holding, readings
 
 
 @pytest.mark.parametrize("subject", ["pods/w", "nodes/n1", "namespaces/ml"])
@@ -64,6 +65,41 @@ def test_starting_finished_and_gpuless_pods_are_set_aside(world):
     world.pod("launcher", "n9", gpus=0, owner=job)
     assert world.value("jobs/train") == 80
     assert world.value("jobs/train", "gpu_count") == 1
+
+
+def test_a_starting_pod_that_is_at_work_is_not_a_zero_in_a_sum(world):
+    world.busy_pods([70])
+    world.pod("new", "n9", age=30)
+    usage = Usage(readings(70, span=25), first_use_age=25)
+    world.report([device("GPU-9", 70)], [holding("new", "GPU-9", whole=usage)], node="n9")
+    assert world.value("namespaces/ml", window=60) == 70
+    assert (
+        world.absence("namespaces/ml", "gpu_power_watts", window=60).cause is Cause.TOO_FEW_READINGS
+    )
+    assert not world.provider.answer_for_summing(world.query("pods/*", window=60), world.now).values
+
+
+def test_a_claim_on_a_node_with_no_exporter_is_not_a_missing_gpu(world):
+    world.busy_pods([70])
+    world.pod("nic", "cpu-node", gpus=0, spec={"resourceClaims": [{}]})
+    assert world.value("namespaces/ml") == 70
+    world.store.problems["cpu-node"] = "timed out"
+    assert world.absence("namespaces/ml").cause is Cause.TOO_FEW_READINGS
+
+
+def test_an_absurd_gpu_request_is_just_a_pod_with_no_readings(world):
+    world.pod("w", gpus="1e102")
+    assert world.absence("pods/w").cause is Cause.NO_EXPORTER
+
+
+def test_an_owner_owns_nothing_in_another_namespace(world):
+    job = world.owner("jobs", "train")
+    world.busy_pods([80], owner=job)
+    world.pod("intruder", "n9", owner=job, namespace="other")
+    assert world.value("jobs/train") == 80
+    world.cluster.is_complete = lambda _: False
+    found = world.cluster.pods_of(world.cluster.resource_named("jobs"), "other", "train")
+    assert [pod.name for pod in found] == ["intruder"]
 
 
 def test_owners_are_followed_to_any_depth_and_through_pods(world):

@@ -42,7 +42,8 @@ class World:
             "spec": {"nodeName": node, "containers": [container], **(spec or {})},
             "status": {"phase": "Running", "conditions": conditions, **(status or {})},
         }
-        self.cluster.set_pod("ml", name, slim_pod(msgspec.convert(pod, PodJson), 0))
+        slim = slim_pod(msgspec.convert(pod, PodJson), 0)
+        self.cluster.set_pod(slim.namespace, name, slim)
         return pod
 
     def owner(self, spelling, name, **metadata):

@@ -66,11 +66,11 @@ async def grows_and_shrinks(make, metric_for, sandbox, namespace):
 
 
 async def honours_a_fractional_target(make, sandbox, namespace):
-    # 7.5 in all needs 3 replicas at 2.5 each. A target read as 2 would give 4.
+    # 6 in all needs 4 replicas at 1.5 each. A target read as 1 or 2 would give 6 or 3.
     kube = sandbox.control_plane.client
-    workload = make("app", 2, loaded(total_load=7.5))
-    await create(kube, namespace, workload, workloads.hpa(workload, workloads.pods_metric("2500m")))
-    await settles(kube, namespace, workload, replicas=3, each=2.5)
+    workload = make("app", 2, loaded(total_load=6))
+    await create(kube, namespace, workload, workloads.hpa(workload, workloads.pods_metric("1500m")))
+    await settles(kube, namespace, workload, replicas=4, each=1.5)
 
 
 async def example_scales(file, sandbox, namespace):

@@ -27,3 +27,5 @@ class Absence:
     cause: Cause
     # Reads on after the object's name and a colon, as in "it requests no GPU".
     detail: str
+    # A starting pod that is already at work. A mean can do without it, but a sum cannot.
+    is_working: bool = False

@@ -92,16 +92,18 @@ class _Condition(_Wire, frozen=True):
     status: str
 
 
-class _Running(_Wire, frozen=True):
+class _Run(_Wire, frozen=True):
     started_at: datetime | None = None
 
 
 class _State(_Wire, frozen=True):
-    running: _Running = _Running()
+    running: _Run = _Run()
+    terminated: _Run = _Run()
 
 
 class _ContainerStatus(_Wire, frozen=True):
     state: _State = _State()
+    last_state: _State = _State()
     restart_count: int = 0
 
 
@@ -165,19 +167,25 @@ def is_gpu_resource(name: str) -> bool:
 
 def _gpus(container: _Container) -> int:
     limits = container.resources.limits
-    count = sum(int(parse_quantity(limits[name])) for name in limits if is_gpu_resource(name))
+    try:
+        count = sum(int(parse_quantity(limits[name])) for name in limits if is_gpu_resource(name))
+    except ValueError:
+        # Kubernetes accepts exponents that no node could satisfy.
+        return _MAX_GPUS_A_CONTAINER
     return min(count, _MAX_GPUS_A_CONTAINER)
 
 
 def _started(status: _PodStatus) -> float | None:
     # `startTime` comes before the image pull, which can take longer than the whole warm-up.
-    first_runs = [
-        container.state.running.started_at
-        for container in status.container_statuses
-        if container.restart_count == 0 and container.state.running.started_at
-    ]
-    started = max(first_runs, default=status.start_time)
+    starts = filter(None, map(_earliest_known_start, status.container_statuses))
+    started = max(starts, default=status.start_time)
     return started.timestamp() if started else None
+
+
+def _earliest_known_start(container: _ContainerStatus) -> datetime | None:
+    if container.restart_count:
+        return container.last_state.terminated.started_at
+    return container.state.running.started_at or container.state.terminated.started_at
 
 
 def _interned(labels: dict[str, str]) -> dict[str, str]:

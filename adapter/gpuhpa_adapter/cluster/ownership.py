@@ -39,14 +39,17 @@ class Ownership:
         """For an owner that is known only from references to it."""
         return list(self._uids.get((resource.group, resource.kind, namespace, name), ()))
 
-    def pods_under(self, uids: Iterable[str]) -> list[Pod]:
-        """At any depth. Pods own things too: a LeaderWorkerSet's leader owns its workers."""
+    def pods_under(self, uids: Iterable[str], namespace: str) -> list[Pod]:
+        """At any depth. Pods own things too: a LeaderWorkerSet's leader owns its workers.
+
+        Anyone can write any UID into a reference, so an owner in a namespace owns nothing outside.
+        """
         pods = []
         pending = list(uids)
         seen = set(pending)
         while pending:
             for dependent in self._dependents.get(pending.pop(), ()):
-                if dependent.uid not in seen:
+                if dependent.uid not in seen and namespace in ("", dependent.namespace):
                     seen.add(dependent.uid)
                     pending.append(dependent.uid)
                     if isinstance(dependent, Pod):

@@ -65,5 +65,6 @@ class ClusterState:
         if resource is NAMESPACES:
             return self.pods.select(name, Selector()) or ([] if known else None)
         if self.is_complete(resource):
-            return self.ownership.pods_under([known.uid]) if known else None
-        return self.ownership.pods_under(self.ownership.referenced_uids(resource, namespace, name))
+            return self.ownership.pods_under([known.uid], namespace) if known else None
+        uids = self.ownership.referenced_uids(resource, namespace, name)
+        return self.ownership.pods_under(uids, namespace)

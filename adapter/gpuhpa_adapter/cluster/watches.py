@@ -1,6 +1,7 @@
 """Keeps a ClusterState in step with the API server, and finds the kinds that own pods."""
 
 import asyncio
+import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable
@@ -30,6 +31,7 @@ MAX_POD_LIST_AGE = 60.0
 _MAX_OWNER_KINDS = 256
 _API_VERSION = re.compile(r"(?:[a-z0-9][-a-z0-9.]*/)?[a-z0-9]+")
 _RETRY_REFUSED_KIND = 60.0
+_LOOKUPS_OF_AN_UNKNOWN_KIND = 4
 
 _FIXED = (NODES, NAMESPACES, *BUILT_IN_OWNERS)
 _Notice = Callable[[Iterable[OwnerReference]], None]
@@ -75,6 +77,7 @@ class ClusterWatches:
         self._state = state
         self._seen_kinds = {(each.api_version, each.kind) for each in (PODS, *_FIXED)}
         self._new_kinds: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+        self._problems = ProblemLog(log, "kinds of owner")
         sink = _PodSink(state, self._notice, lambda: clock() - client.server_time())
         self._pods = Watcher(client, PODS.path, PodJson, sink, clock=clock)
         self._owners = {resource: self._owner_watcher(resource, 0.0) for resource in _FIXED}
@@ -90,15 +93,15 @@ class ClusterWatches:
 
     def problem(self) -> str | None:
         """Why answers from the cache cannot be trusted, if they cannot."""
-        pods = self._pods
-        # A Deployment's pods are found only through its ReplicaSets, so those are needed too.
+        # A Deployment's pods are found only through its ReplicaSets, so owners are needed too.
         for watcher in self._fixed:
-            if not watcher.synced.is_set() and (watcher is pods or not watcher.refused):
+            if watcher.refused and watcher is not self._pods:
+                continue
+            if not watcher.synced.is_set():
                 return "the adapter is still listing pods and their owners" + _because(watcher)
-        if (age := pods.out_of_step_for()) > MAX_POD_LIST_AGE:
-            return f"the adapter has not seen pod changes for {format_duration(age)}" + _because(
-                pods
-            )
+            if (age := watcher.out_of_step_for()) > MAX_POD_LIST_AGE:
+                ago = format_duration(age)
+                return f"the adapter last saw the cluster's changes {ago} ago{_because(watcher)}"
         return None
 
     def _is_complete(self, resource: ResourceType) -> bool:
@@ -119,22 +122,27 @@ class ClusterWatches:
     def _notice(self, references: Iterable[OwnerReference]) -> None:
         for reference in references:
             kind = (reference.api_version, reference.kind)
-            if kind not in self._seen_kinds and len(self._seen_kinds) < _MAX_OWNER_KINDS:
+            if kind in self._seen_kinds or not _API_VERSION.fullmatch(reference.api_version):
+                continue
+            if len(self._seen_kinds) < _MAX_OWNER_KINDS:
                 self._seen_kinds.add(kind)
-                if _API_VERSION.fullmatch(reference.api_version):
-                    self._new_kinds.put_nowait(kind)
+                self._new_kinds.put_nowait(kind)
+            else:
+                self._problems.report(f"more than {_MAX_OWNER_KINDS} are named; ignoring new ones")
 
     async def _follow_kind(self, api_version: str, kind: str) -> None:
         problems = ProblemLog(log, f"looking up the owner kind {kind} in {api_version}")
-        delay = 1.0
-        while True:
+        for attempt in itertools.count():
             try:
                 resource = await self._discover(api_version, kind)
                 break
             except KubeError as error:
                 problems.report(error.message)
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, _RETRY_REFUSED_KIND)
+                if error.code == 404 and attempt >= _LOOKUPS_OF_AN_UNKNOWN_KIND:
+                    # Frees its place. The next reference to it starts over.
+                    self._seen_kinds.discard((api_version, kind))
+                    return
+            await asyncio.sleep(min(2**attempt, _RETRY_REFUSED_KIND))
         # References to one kind can name several of its versions.
         if self._state.resource_named(resource.qualified_name) is None:
             self._owners[resource] = self._owner_watcher(resource, _RETRY_REFUSED_KIND)

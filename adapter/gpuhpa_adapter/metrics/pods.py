@@ -38,7 +38,7 @@ def pod_values(
     """Each value is worked out once a frame, however often it is asked for."""
     values, absences = [], []
     reports, now, options = question.store.reports, question.now, question.options
-    asked = f"{question.metric.name} {options.window} {options.whole_device} {options.container}"
+    asked = f"{question.metric.name} {options.window} {options.whole_device} {options.container!r}"
     for pod in pods:
         report = reports.get(pod.node)
         known = report.memo.get((pod, asked)) if report else None

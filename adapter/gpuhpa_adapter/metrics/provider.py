@@ -11,9 +11,9 @@ from gpuhpa_adapter.apitypes.values import Value
 from gpuhpa_adapter.cluster.state import ClusterState
 from gpuhpa_adapter.metrics.parts import Question, quoted
 from gpuhpa_adapter.metrics.pods import pod_values
-from gpuhpa_adapter.metrics.totals import SET_ASIDE, group_value, node_value
+from gpuhpa_adapter.metrics.totals import group_value, is_missed, node_value
 from gpuhpa_adapter.sources.store import ReadingStore
-from gpuhpa_common.catalogue import Combine, Metric
+from gpuhpa_common.catalogue import Metric
 
 _MAX_WARNINGS = 16
 
@@ -69,10 +69,10 @@ class Provider:
         if not pods:
             return self._no_match(query)
         values, absences = pod_values(self._question(query, now), pods)
-        unheard = [(pod, absence) for pod, absence in absences if absence.cause not in SET_ASIDE]
+        unheard = [(pod, absence) for pod, absence in absences if is_missed(absence, by_sum=True)]
         if unheard or not values:
             return Answer(absences=[(pod.name, absence) for pod, absence in unheard or absences])
-        if query.metric.combine in (Combine.SUM, Combine.COUNT):
+        if query.metric.is_sum:
             devices = [
                 part.device for _, each in values for part in each.parts if not part.is_share
             ]

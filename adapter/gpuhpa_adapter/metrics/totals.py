@@ -8,11 +8,15 @@ from gpuhpa_adapter.apitypes.values import Value
 from gpuhpa_adapter.cluster.objects import Pod
 from gpuhpa_adapter.metrics.parts import Part, Question, by_device, combine, read_part, silence
 from gpuhpa_adapter.metrics.pods import holdings_of, pod_values
-from gpuhpa_common.catalogue import BOARD_SERIES, Combine
+from gpuhpa_common.catalogue import BOARD_SERIES
 
 MIN_PERCENT_FOR_A_MEAN = 80
-# Pods absent for these reasons carry no load that a total would miss.
-SET_ASIDE = frozenset({Cause.NO_GPU, Cause.NOT_RUNNING, Cause.WARMING_UP})
+_SET_ASIDE = frozenset({Cause.NO_GPU, Cause.NOT_RUNNING, Cause.WARMING_UP})
+
+
+def is_missed(absence: Absence, *, by_sum: bool) -> bool:
+    """Whether a total is incomplete without the pod."""
+    return absence.cause not in _SET_ASIDE or (by_sum and absence.is_working)
 
 
 def group_value(question: Question, pods: list[Pod]) -> Value | Absence:
@@ -20,7 +24,11 @@ def group_value(question: Question, pods: list[Pod]) -> Value | Absence:
     if not pods:
         return Absence(Cause.NO_MATCH, "it has no pods")
     values, absences = pod_values(question, pods)
-    unheard = [(pod, absence) for pod, absence in absences if absence.cause not in SET_ASIDE]
+    unheard = [
+        (pod, absence)
+        for pod, absence in absences
+        if is_missed(absence, by_sum=question.metric.is_sum) and _is_on_a_gpu_node(question, pod)
+    ]
     if not values:
         with_gpus = [pair for pair in absences if pair[1].cause is not Cause.NO_GPU]
         return _commonest(
@@ -53,6 +61,15 @@ def node_value(question: Question, node: str) -> Value | Absence:
     return _total(question, by_device(question.metric, parts), len(absences), absences)
 
 
+def _is_on_a_gpu_node(question: Question, pod: Pod) -> bool:
+    """A DRA claim on a node that has no exporter is taken to be for some other device."""
+    return (
+        bool(pod.requests)
+        or pod.node in question.store.reports
+        or pod.node in question.store.problems
+    )
+
+
 def _expected_devices(question: Question, pod: Pod) -> list[str]:
     holdings = holdings_of(question, pod, question.store.reports.get(pod.node))
     count = pod.requested_gpus(question.options.container) or 1
@@ -62,7 +79,7 @@ def _expected_devices(question: Question, pod: Pod) -> list[str]:
 def _total(
     question: Question, parts: list[Part], missing: int, reasons: Sequence[tuple[str, Absence]]
 ) -> Value | Absence:
-    is_sum = question.metric.combine in (Combine.SUM, Combine.COUNT)
+    is_sum = question.metric.is_sum
     expected = len(parts) + missing
     if len(parts) * 100 >= expected * (100 if is_sum else MIN_PERCENT_FOR_A_MEAN):
         return combine(question.metric, parts)

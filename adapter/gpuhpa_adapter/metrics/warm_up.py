@@ -6,13 +6,18 @@ from gpuhpa_adapter.apitypes.absence import Absence, Cause
 from gpuhpa_adapter.cluster.objects import Pod
 from gpuhpa_adapter.metrics.parts import Part, Question, read_part
 from gpuhpa_adapter.sources.store import NodeReport
-from gpuhpa_common.catalogue import UTILIZATION
+from gpuhpa_common.catalogue import DEFAULT_WINDOW, UTILIZATION
 from gpuhpa_common.frame import Device, FrameError, Readings, Usage, unpack_series
 
 # Timestamps are whole seconds, and a frame takes a moment to arrive.
 _CLOCK_SLACK = 2.0
+# Means this close together are within the HPA's own tolerance.
+_LEVEL = 0.9
 
 UNUSED = Absence(Cause.WARMING_UP, "it is warming up and has not used its GPU yet")
+_RAMPING = Absence(
+    Cause.WARMING_UP, "it is warming up and its load has not levelled", is_working=True
+)
 _INHERITED = Absence(
     Cause.WINDOW_FILLING, "its GPU's readings reach back to before this pod was created"
 )
@@ -28,7 +33,7 @@ class Life(msgspec.Struct, frozen=True, gc=False):
         if isinstance(part, Part) and part.measured_at - part.span < self.created_at:
             part = _INHERITED
         if self.starting and isinstance(part, Absence) and part.cause is Cause.WINDOW_FILLING:
-            return Absence(Cause.WARMING_UP, f"it is warming up: {part.detail}")
+            return Absence(Cause.WARMING_UP, f"it is warming up: {part.detail}", is_working=True)
         return part
 
 
@@ -49,25 +54,28 @@ def read_usage(
     question: Question, report: NodeReport, device: Device, usage: Usage, life: Life
 ) -> Part | Absence:
     readings = device.readings if usage.readings is None else usage.readings
-    first_use = None if usage.first_use_age is None else report.built_at - usage.first_use_age
-    if life.starting and not device.problem and not _has_used(life, first_use, readings):
-        return UNUSED
-    if usage.since_first_use is not None and first_use is not None:
-        warm_at = question.now - life.running_for + question.warm_up
-        if life.starting or first_use < warm_at:
-            part = life.confine(read_part(question, report, device, usage.since_first_use))
-            # After the warm-up a pod always counts, if need be with the idle time before its use.
-            if life.starting or isinstance(part, Part):
-                return part
+    if usage.first_use_age is None:
+        if life.starting and not device.problem:
+            return UNUSED
+    elif not device.problem:
+        first_use = report.built_at - usage.first_use_age
+        started_at = question.now - life.running_for
+        if first_use < max(life.created_at, started_at - _CLOCK_SLACK):
+            # That use was a namesake's or an init container's, so this pod's own is not known.
+            if life.starting and (doubt := _doubt_about_start(readings, question.options.window)):
+                return doubt
+        elif usage.since_first_use is not None and first_use < started_at + question.warm_up:
+            readings = usage.since_first_use
     return life.confine(read_part(question, report, device, readings))
 
 
-def _has_used(life: Life, first_use: float | None, readings: Readings) -> bool:
-    if first_use is None or first_use >= life.created_at:
-        return first_use is not None
-    # That first use was a namesake's, so only present load shows that this pod has begun.
+def _doubt_about_start(readings: Readings, window: int) -> Absence | None:
+    """None if the GPU is in use and no longer mean shows an idle time before that use."""
     try:
         means = unpack_series(readings[UTILIZATION]).means
     except (KeyError, FrameError):
-        return False
-    return bool(means) and min(means, key=lambda mean: mean.window).value > 0
+        return UNUSED
+    loads = [mean.value for mean in means if mean.window <= max(window, DEFAULT_WINDOW)]
+    if not any(loads):
+        return UNUSED
+    return None if min(loads) >= _LEVEL * max(loads) else _RAMPING

@@ -203,13 +203,11 @@ class Watcher(Generic[T]):
     def _put(self, identity: _Identity, raw: msgspec.Raw) -> Key:
         key = (identity.namespace, identity.name)
         try:
-            item = self._decode(raw)
-        except msgspec.ValidationError as error:
+            self._sink.put(key, self._decode(raw))
+        except (msgspec.ValidationError, ValueError, OverflowError) as error:
             # One odd object must not stop the rest.
             log.warning("ignoring %s in %s: %s", "/".join(key), self._path, error)
             self._sink.remove(key)
-        else:
-            self._sink.put(key, item)
         return key
 
 
