@@ -13,8 +13,9 @@ from gpuhpa_adapter.sources.endpoints import EndpointSlice, targets_in
 from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_common import pki
-from gpuhpa_common.frame import EXPORTER_SERVER_NAME, MAX_FRAME_BYTES
+from gpuhpa_common.frame import EXPORTER_SERVER_NAME, MAX_FRAME_BYTES, encode_frame
 from gpuhpa_common.tls import TlsMaterial, client_context, server_context
+from gpuhpa_sandbox.processes import free_port
 from tests.support.frames import frame, scripted_exporter
 from tests.support.waiting import eventually
 
@@ -76,12 +77,68 @@ async def test_a_second_exporter_for_a_node_waits_for_the_first_to_go(streams):
         await eventually(lambda: streams.store.reports["n"].frame.devices_problem == "second")
 
 
-async def test_a_half_open_stream_is_dialled_again(streams):
-    frames = [frame("n")]
-    async with scripted_exporter(lambda: frames.pop() if frames else None) as exporter:
-        streams.set_targets({Target(exporter.url, "n")})
-        await eventually(lambda: exporter.connections > 1)
-        assert streams.store.problems == {"n": "timed out"}
+async def test_a_stream_that_is_half_open_or_never_ends_a_frame_is_dialled_again(streams):
+    frames, beginning = [frame("n")], [struct.pack(">I", MAX_FRAME_BYTES)]
+    async with (
+        scripted_exporter(lambda: frames.pop() if frames else None) as silent,
+        scripted_exporter(lambda: beginning.pop() if beginning else b"x") as trickling,
+    ):
+        streams.set_targets({Target(silent.url, "n"), Target(trickling.url, "t")})
+        await eventually(lambda: len(streams.store.problems) == 2)
+        assert streams.store.problems == {"n": "timed out", "t": "timed out"}
+        await eventually(lambda: silent.connections > 1 and trickling.connections > 1)
+
+
+async def test_a_stream_with_corrupt_chunking_is_dialled_again(streams):
+    async def serve(reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n")
+        with contextlib.suppress(ConnectionError):
+            await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        streams.set_targets({Target(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "n")})
+        await eventually(lambda: streams.errors["http"] > 1)
+        assert streams.store.problems == {"n": "its answer has a malformed chunk"}
+
+
+async def test_a_failure_to_get_a_stream_names_its_cause(streams):
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.close()
+
+    async with (
+        scripted_exporter(lambda: frame("n")) as exporter,
+        await asyncio.start_server(hang_up, "127.0.0.1", 0) as rude,
+    ):
+        causes = {
+            f"http://127.0.0.1:{free_port()}": "cannot connect: Connection refused",
+            f"http://127.0.0.1:{rude.sockets[0].getsockname()[1]}": "the stream broke off",
+            f"{exporter.url}/elsewhere": "it answered with status 404",
+            exporter.url.replace("http", "https"): "cannot connect: [SSL",
+            "http://127.0.0.1:99999": "cannot connect: Port out of range",
+        }
+        streams.set_targets({Target(url, node=url) for url in causes})
+        await eventually(lambda: streams.settled)
+        for url, cause in causes.items():
+            assert streams.store.problems[url].startswith(cause)
+
+
+async def test_a_host_name_is_resolved_and_a_dropped_target_is_hung_up_on(streams):
+    hung_up = asyncio.Event()
+
+    async def serve(reader, writer):
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + encode_frame(frame("n")))
+        await reader.read()
+        hung_up.set()
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        streams.set_targets({Target(f"http://localhost:{server.sockets[0].getsockname()[1]}")})
+        await eventually(lambda: streams.connected)
+        streams.set_targets(set())
+        await eventually(hung_up.is_set)
+        assert (streams.connected, streams.errors) == (0, {})
 
 
 async def test_the_stream_is_mutual_tls_and_refuses_a_strangers_certificate(streams):
@@ -94,7 +151,8 @@ async def test_the_stream_is_mutual_tls_and_refuses_a_strangers_certificate(stre
 
     def serving(node, authority):
         tls = server_context(material(authority, [EXPORTER_SERVER_NAME]), ssl.CERT_REQUIRED)
-        return scripted_exporter(lambda: frame(node), tls=tls)
+        # Each frame spans several TLS records.
+        return scripted_exporter(lambda: frame(node, devices_problem="x" * 100_000), tls=tls)
 
     streams.set_tls(client_context(material(ours)))
     async with serving("real", ours) as real, serving("fake", theirs) as fake:

@@ -1,14 +1,15 @@
 """Holds one stream open to each exporter."""
 
 import asyncio
+import functools
 import logging
 import random
 import ssl
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-import aiohttp
-
+from gpuhpa_adapter.sources.connection import stream_from
+from gpuhpa_adapter.sources.response import ResponseError
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_adapter.sources.stream_clock import StreamClock
 from gpuhpa_common.frame import EXPORTER_SERVER_NAME, STREAM_PATH, Frame, FrameError, FrameReader
@@ -79,13 +80,7 @@ class ExporterStreams:
     async def run(self) -> None:
         if self.awaits_tls:
             await self._has_tls.wait()
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=True),
-            timeout=aiohttp.ClientTimeout(connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-        )
-        async with session, asyncio.TaskGroup() as tasks:
+        async with asyncio.TaskGroup() as tasks:
             while await self._changed.wait():
                 self._changed.clear()
                 wanted = self._wanted or frozenset()
@@ -96,23 +91,25 @@ class ExporterStreams:
                         self._store.problems.pop(target.node, None)
                 for target in wanted - self._tasks.keys():
                     self._untried.add(target)
-                    self._tasks[target] = tasks.create_task(self._follow(session, target))
+                    self._tasks[target] = tasks.create_task(self._follow(target))
 
-    async def _follow(self, session: aiohttp.ClientSession, target: Target) -> None:
+    async def _follow(self, target: Target) -> None:
         problems = ProblemLog(log, f"exporter {target.url}")
         delay = 0.125
         while True:
             await self._wait_for_turn()
             dialled_at = self._clock()
             try:
-                await self._read(session, target, problems)
+                await self._read(target, problems)
                 reason, message = "closed", "it closed the stream"
             except _StreamError as error:
                 reason, message = error.reason, str(error)
             except FrameError as error:
                 reason, message = "bad_frame", str(error)
-            except (aiohttp.ClientError, OSError) as error:
-                reason, message = "connection", _describe(error)
+            except ResponseError as error:
+                reason, message = "http", str(error)
+            except OSError as error:
+                reason, message = "connection", describe_error(error)
             self._count_error(reason)
             problems.report(message)
             self._untried.discard(target)
@@ -128,35 +125,30 @@ class ExporterStreams:
         self._next_dial = turn + 1 / _DIALS_A_SECOND
         await asyncio.sleep(turn - now)
 
-    async def _read(
-        self, session: aiohttp.ClientSession, target: Target, problems: ProblemLog
-    ) -> None:
-        tls = self._tls if target.url.startswith("https:") else None
+    async def _read(self, target: Target, problems: ProblemLog) -> None:
+        tls = (self._tls or _public_tls()) if target.url.startswith("https:") else None
+        server_name = EXPORTER_SERVER_NAME if self._tls else None
         dialled_at = self._clock()
-        reader, stream_clock, node = FrameReader(), StreamClock(), None
-        async with session.get(
-            target.url + STREAM_PATH,
-            allow_redirects=False,
-            ssl=tls or True,
-            server_hostname=EXPORTER_SERVER_NAME if tls else None,
-        ) as response:
-            if response.status != 200:
-                raise _StreamError("http", f"it answered {STREAM_PATH} with {response.status}")
-            try:
-                async for chunk in response.content.iter_any():
-                    received = self._clock()
-                    for frame in reader.feed(chunk):
-                        if node is None:
-                            node = self._admit(target, frame, waited=received - dialled_at)
-                            problems.clear()
-                        elif frame.node != node:
-                            raise _StreamError("wrong_node", f"it was {node}, now {frame.node!r}")
-                        self._store.put(
-                            frame, stream_clock.built_at(frame.monotonic_time, received)
-                        )
-            finally:
-                if node is not None:
-                    del self._speakers[node]
+        reader, stream_clock = FrameReader(), StreamClock()
+        node: str | None = None
+
+        def take(data: bytes) -> bool:
+            nonlocal node
+            received, frames = self._clock(), reader.feed(data)
+            for frame in frames:
+                if node is None:
+                    node = self._admit(target, frame, waited=received - dialled_at)
+                    problems.clear()
+                elif frame.node != node:
+                    raise _StreamError("wrong_node", f"it was {node}, now {frame.node!r}")
+                self._store.put(frame, stream_clock.built_at(frame.monotonic_time, received))
+            return bool(frames)
+
+        try:
+            await stream_from(target.url + STREAM_PATH, tls, server_name, _SILENCE_LIMIT, take)
+        finally:
+            if node is not None:
+                del self._speakers[node]
 
     def _admit(self, target: Target, frame: Frame, waited: float) -> str:
         """Checks a stream's first frame, and returns the node that the stream speaks for."""
@@ -175,11 +167,6 @@ class ExporterStreams:
         return node
 
 
-def _describe(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate is not trusted: {error.certificate_error}"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return f"cannot connect: {describe_error(error.os_error)}"
-    if isinstance(error, aiohttp.ClientPayloadError):
-        return "the stream broke off"
-    return describe_error(error)
+@functools.cache
+def _public_tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
