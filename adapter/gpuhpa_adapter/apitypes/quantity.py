@@ -24,10 +24,12 @@ def parse_quantity(text: str) -> Fraction:
 def format_quantity(value: float) -> str:
     """The canonical decimal form of a finite value, rounded to the thousandths that an HPA uses."""
     amount = round(value * 1000)
+    if amount % 1000:
+        return f"{amount}m"
     if amount == 0:
         return "0"
-    for suffix in ("m", "", "k", "M", "G", "T", "P"):
+    for suffix in ("", "k", "M", "G", "T", "P"):
+        amount //= 1000
         if amount % 1000:
             return f"{amount}{suffix}"
-        amount //= 1000
-    return f"{amount}E"
+    return f"{amount // 1000}E"

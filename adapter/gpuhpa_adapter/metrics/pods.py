@@ -26,6 +26,7 @@ _USE_DEVICE_SCOPE = "scope=device in the metric selector gives the whole device'
 
 
 class PodValue(msgspec.Struct, frozen=True, gc=False):
+    name: str
     value: Value
     parts: list[Part]
     # With no new frame, it stands until then.
@@ -34,7 +35,7 @@ class PodValue(msgspec.Struct, frozen=True, gc=False):
 
 def pod_values(
     question: Question, pods: list[Pod]
-) -> tuple[list[tuple[str, PodValue]], list[tuple[Pod, Absence]]]:
+) -> tuple[list[PodValue], list[tuple[Pod, Absence]]]:
     """Each value is worked out once a frame, however often it is asked for."""
     values, absences = [], []
     reports, now, options = question.store.reports, question.now, question.options
@@ -49,7 +50,7 @@ def pod_values(
                 continue
             if report:
                 report.memo[pod, asked] = known
-        values.append((pod.name, known))
+        values.append(known)
     return values, absences
 
 
@@ -92,7 +93,7 @@ def _pod_value(question: Question, pod: Pod, report: NodeReport | None) -> PodVa
     value = combine(question.metric, parts)
     stale_at = min(value.measured_at, report.built_at) + question.store.max_age
     warm_at = question.now + question.warm_up - life.running_for if life.starting else math.inf
-    return PodValue(value, parts, min(stale_at, warm_at))
+    return PodValue(pod.name, value, parts, min(stale_at, warm_at))
 
 
 def _why_not_running(pod: Pod) -> str:

@@ -73,13 +73,11 @@ class Provider:
         if unheard or not values:
             return Answer(absences=[(pod.name, absence) for pod, absence in unheard or absences])
         if query.metric.is_sum:
-            devices = [
-                part.device for _, each in values for part in each.parts if not part.is_share
-            ]
+            devices = [part.device for each in values for part in each.parts if not part.is_share]
             if len(set(devices)) < len(devices):
                 twice = Absence(Cause.SHARED, "the pods share GPUs, which a sum would count twice")
                 return Answer(absences=[("", twice)])
-        return Answer([(name, each.value) for name, each in values])
+        return Answer([(each.name, each.value) for each in values])
 
     def _question(self, query: Query, now: float) -> Question:
         return Question(
@@ -100,7 +98,7 @@ class Provider:
             pods = [pod] if pod else []
         values, absences = pod_values(question, pods)
         return Answer(
-            [(name, each.value) for name, each in values],
+            [(each.name, each.value) for each in values],
             [(pod.name, absence) for pod, absence in absences],
         )
 

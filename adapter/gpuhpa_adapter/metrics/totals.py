@@ -34,7 +34,7 @@ def group_value(question: Question, pods: list[Pod]) -> Value | Absence:
         return _commonest(
             [(f"pod {pod.name}", why) for pod, why in unheard or with_gpus or absences]
         )
-    parts = by_device(question.metric, [part for _, each in values for part in each.parts])
+    parts = by_device(question.metric, [part for each in values for part in each.parts])
     missing = {device for pod, _ in unheard for device in _expected_devices(question, pod)}
     # Where one pod's share is missing, the others' shares do not make up the device.
     parts = [part for part in parts if not (part.is_share and part.device in missing)]

@@ -38,15 +38,15 @@ class Life(msgspec.Struct, frozen=True, gc=False):
 
 
 def life_of(question: Question, pod: Pod, report: NodeReport | None) -> Life:
-    running_for = max(0.0, question.now - pod.created_at)
-    if pod.phase == "Pending":
+    running_for = question.now - pod.created_at
+    if pod.phase == "Pending" or running_for < 0:
         running_for = 0.0
     elif report and pod.started_on_node is not None:
         # Both times are the node's, so it does not matter how wrong its clock is.
         node_now = report.frame.wall_time + question.now - report.built_at
         by_node = node_now - pod.started_on_node
-        if by_node > -_CLOCK_SLACK:
-            running_for = min(running_for, max(0.0, by_node))
+        if -_CLOCK_SLACK < by_node < running_for:
+            running_for = max(0.0, by_node)
     return Life(pod.created_at, running_for, running_for < question.warm_up)
 
 
