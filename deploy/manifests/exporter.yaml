@@ -101,10 +101,10 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom:
-                fieldRef: {fieldPath: spec.nodeName}
+                fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
             - name: HOST_IP
               valueFrom:
-                fieldRef: {fieldPath: status.hostIP}
+                fieldRef: {apiVersion: v1, fieldPath: status.hostIP}
             # NVIDIA's runtime then injects NVML for every GPU, and no GPU is taken from the node.
             - name: NVIDIA_VISIBLE_DEVICES
               value: all
