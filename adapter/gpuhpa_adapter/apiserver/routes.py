@@ -1,11 +1,13 @@
 """Reads a path once, so that routing and authorization cannot disagree about what it means."""
 
+import functools
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from gpuhpa_adapter.apitypes.status import ApiError
 from gpuhpa_adapter.apitypes.values import EXTERNAL_GROUP, VERSIONS
 
+_LONGEST_CACHED = 512
 _CUSTOM_FORMS = (
     "namespaces/NAMESPACE/RESOURCE/NAME/METRIC, RESOURCE/NAME/METRIC "
     "or namespaces/NAMESPACE/metrics/METRIC"
@@ -35,6 +37,10 @@ class MetricRoute(NamedTuple):
 
 def parse_route(raw_path: str) -> MetricRoute | str:
     """A request for a metric, or else the normalized path of a plain document."""
+    return (_cached_route if len(raw_path) <= _LONGEST_CACHED else _route)(raw_path)
+
+
+def _route(raw_path: str) -> MetricRoute | str:
     parts = raw_path.strip("/").split("/")
     if "%" in raw_path:
         parts = [unquote(part) for part in parts]
@@ -47,6 +53,10 @@ def parse_route(raw_path: str) -> MetricRoute | str:
         forms = "namespaces/NAMESPACE/METRIC" if group == EXTERNAL_GROUP else _CUSTOM_FORMS
         raise ApiError(400, f"under /apis/{group}/{version}/ the path must be {forms}")
     return route
+
+
+# Each HPA sends the same path every time.
+_cached_route = functools.lru_cache(maxsize=8192)(_route)
 
 
 def _metric_route(group: str, version: str, rest: list[str]) -> MetricRoute | None:
