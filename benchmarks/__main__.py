@@ -8,9 +8,16 @@ import time
 
 import uvloop
 
-from benchmarks import exporter_footprint, query
+from benchmarks import accuracy, collection, exporter_footprint, query, reaction, scale
 
-ROWS = {"query": query.run, "exporter": exporter_footprint.run}
+ROWS = {
+    "query": query.run,
+    "scale": scale.run,
+    "collection": collection.run,
+    "exporter": exporter_footprint.run,
+    "reaction": reaction.run,
+    "accuracy": accuracy.run,
+}
 
 
 def main():

@@ -2,9 +2,15 @@
 
 import asyncio
 import contextlib
+import gc
+import resource
+import ssl
 import sys
+import tempfile
+from pathlib import Path
 
 import uvloop
+from aiohttp import web
 
 from gpuhpa_sandbox.processes import Process
 
@@ -12,9 +18,8 @@ _READY = "ready to serve"
 
 
 @contextlib.asynccontextmanager
-async def running(module, directory, *arguments):
-    """Runs a module that calls `serve_forever`."""
-    name = module.__name__
+async def running(name, directory, *arguments):
+    """Runs the named module, which calls `serve_forever`."""
     log = directory / f"{name}.log"
     log.unlink(missing_ok=True)
     process = Process(name, [sys.executable, "-m", name, *arguments], log, {})
@@ -31,8 +36,19 @@ async def running(module, directory, *arguments):
         process.kill()
 
 
+@contextlib.contextmanager
+def scratch_directory():
+    with tempfile.TemporaryDirectory(prefix="bench-") as name:
+        yield Path(name)
+
+
 def serve_forever(start):
     """`start` takes the command's arguments, and returns once it listens."""
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # A pause here would be charged to the product.
+    gc.disable()
 
     async def run():
         _servers = await start(*sys.argv[1:])
@@ -40,3 +56,16 @@ def serve_forever(start):
         await asyncio.Future()
 
     uvloop.run(run())
+
+
+async def listen(handler, port, certificate=None, key=None):
+    """A plain aiohttp handler on loopback, over TLS if given a certificate. Returns its runner."""
+    tls = None
+    if certificate:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(certificate, key)
+    server = web.Server(handler, access_log=None, handler_cancellation=True)
+    runner = web.ServerRunner(server, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", int(port), ssl_context=tls, backlog=4096).start()
+    return runner

@@ -9,53 +9,85 @@ import time
 
 import psutil
 
-from gpuhpa_common.frame import STREAM_PATH
-from tests.support.exporter import exporter_rig
+from benchmarks.report import at_most, print_table
+from benchmarks.usage import CpuMeter, peak_mib
+from gpuhpa_common.frame import EXPORTER_SERVER_NAME, STREAM_PATH
+from gpuhpa_common.tls import TlsFiles, client_context
+from gpuhpa_sandbox.control_plane.credentials import Authority
+from gpuhpa_sandbox.processes import free_port
+from tests.support.exporter import exporter_rig, frames_of, value_of
 from tests.support.kubelet import pod
 from tests.support.nvml import GIB, NOT_SUPPORTED, gpu, gpu_uuid
 
 GPUS = 8
+LOAD = 70
 SCRAPE_INTERVAL = 15
 MAX_MIB = 64
 MAX_PERCENT_OF_A_CORE = 2
 
 
+async def run(seconds=2 * SCRAPE_INTERVAL):
+    rows = await asyncio.gather(
+        measure("The sample buffer", seconds),
+        measure("Polling", seconds, nvmlDeviceGetSamples=NOT_SUPPORTED),
+    )
+    print_table(
+        f"The exporter on {GPUS} GPUs of the NVML double, over {seconds:.0f} s.",
+        ["Utilization from", "CPU, % of a core", "Peak memory, MiB", "Growth in second half, MiB"],
+        rows,
+    )
+
+
 async def measure(label, seconds, **fields):
     async with exporter_rig() as rig:
-
-        async def adapter():
-            async with rig.session.get(rig.url + STREAM_PATH, timeout=None) as response:
-                async for _ in response.content.iter_any():
-                    pass
-
-        rig.nvml.set(*(gpu(n, util=70, used=40 * GIB, **fields) for n in range(GPUS)))
+        rig.nvml.set(*(gpu(n, util=LOAD, used=40 * GIB, **fields) for n in range(GPUS)))
         rig.kubelet.pods = [pod(f"worker-{n}", gpu_uuid(n)) for n in range(GPUS)]
-        await rig.start()
-        await rig.until_status("/readyz", 200)
-        adapters = [asyncio.create_task(adapter()) for _ in range(2)]
-        process = psutil.Process(rig.process.pid)
-        started, cpu_before = time.monotonic(), sum(process.cpu_times()[:2])
-        resident = []
-        while time.monotonic() - started < seconds:
-            await rig.metrics()
-            await asyncio.sleep(SCRAPE_INTERVAL)
-            resident.append(process.memory_info().rss / 2**20)
-        percent = 100 * (sum(process.cpu_times()[:2]) - cpu_before) / (time.monotonic() - started)
-        for task in adapters:
-            task.cancel()
-    verdict = "within" if max(resident) <= MAX_MIB and percent <= MAX_PERCENT_OF_A_CORE else "OVER"
-    print(
-        f"{label:15} {percent:.2f}% of a core; {resident[0]:.1f} MiB at first, "
-        f"{resident[len(resident) // 2]:.1f} halfway, {resident[-1]:.1f} at the end; "
-        f"{verdict} the budget of {MAX_PERCENT_OF_A_CORE}% and {MAX_MIB} MiB"
-    )
+        url, tls = await _start_with_mutual_tls(rig)
+        meter, until = CpuMeter(rig.process), time.monotonic() + seconds
+        adapters = [_follow(rig, url, tls, until) for _ in range(2)]
+        resident, *_ = await asyncio.gather(_scrape(rig, until), *adapters)
+        return [
+            label,
+            at_most(100 * meter.cores(), MAX_PERCENT_OF_A_CORE, "{:.2f}"),
+            at_most(peak_mib(rig.process), MAX_MIB, "{:.1f}"),
+            f"{resident[-1] - resident[(len(resident) - 1) // 2]:.1f}",
+        ]
 
 
-async def run(seconds=2 * SCRAPE_INTERVAL):
-    await asyncio.gather(
-        measure("sample buffer", seconds),
-        measure("polling", seconds, nvmlDeviceGetSamples=NOT_SUPPORTED),
+async def _start_with_mutual_tls(rig):
+    authority, address = Authority("ca", rig.directory / "pki"), f"127.0.0.1:{free_port()}"
+    server = authority.issue("exporter", hosts=[EXPORTER_SERVER_NAME])
+    client = authority.issue("adapter")
+    await rig.start(
+        f"--stream-listen={address}",
+        f"--tls-cert-file={server.certificate}",
+        f"--tls-private-key-file={server.key}",
+        f"--client-ca-file={authority.certificate}",
     )
+    await rig.until_status("/readyz", 200)
+    files = TlsFiles(client.certificate, client.key, authority.certificate)
+    return f"https://{address}{STREAM_PATH}", client_context(files.read())
+
+
+async def _follow(rig, url, tls, until):
+    options = {"ssl": tls, "server_hostname": EXPORTER_SERVER_NAME, "timeout": None}
+    async with rig.session.get(url, **options) as response:
+        async for frame in frames_of(response):
+            if time.monotonic() > until:
+                assert [value_of(device.readings) for device in frame.devices] == [LOAD] * GPUS
+                assert len(frame.holdings) == GPUS
+                return
+    raise ConnectionError("the exporter ended the stream")
+
+
+async def _scrape(rig, until):
+    """Returns the resident memory after each scrape, in MiB."""
+    resident = []
+    while time.monotonic() < until:
+        await rig.metrics()
+        await asyncio.sleep(SCRAPE_INTERVAL)
+        resident.append(psutil.Process(rig.process.pid).memory_info().rss / 2**20)
+    return resident
 
 
 if __name__ == "__main__":

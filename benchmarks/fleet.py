@@ -6,9 +6,7 @@ GPUs and their pods share one numbering, so every process can work out the same 
 from ipaddress import IPv4Address
 
 GPUS_A_NODE = 8
-# The pods of this many nodes share a namespace. The first holds jobs of 8, 64 and 1,024 pods.
-NODES_A_NAMESPACE = 137
-JOB_SIZES = (8, 64, 1024)
+GPUS_A_NAMESPACE = 1152
 
 
 def node_name(node):
@@ -23,12 +21,8 @@ def gpus_on(node):
     return range(node * GPUS_A_NODE, (node + 1) * GPUS_A_NODE)
 
 
-def gpu_uuid(gpu):
-    return f"GPU-{gpu:08x}-1111-2222-3333-444455556666"
-
-
 def namespace_of(gpu):
-    return f"team-{gpu // GPUS_A_NODE // NODES_A_NAMESPACE}"
+    return f"team-{gpu // GPUS_A_NAMESPACE}"
 
 
 def pod_name(gpu):

@@ -1,103 +1,75 @@
-"""Query time for jobs of 8, 64 and 1,024 pods, on a real control plane."""
+"""Query time for jobs of 8, 64 and 1,024 pods, and the calls that queries cause."""
 
 import asyncio
 import contextlib
-import statistics
-import tempfile
+import functools
 import time
-from pathlib import Path
+from urllib.parse import urlencode
 
-from benchmarks import children, constant_server, fleet
+import msgspec
+
+from benchmarks import baseline, children, constant_server, fleet
+from benchmarks.audit import Audit
 from benchmarks.client import Connection
 from benchmarks.hpa_client import connect_as_hpa, job_path, values_in
 from benchmarks.replay import replayed_exporters
-from benchmarks.report import at_most, print_table
-from gpuhpa_common.frame import FRAME_INTERVAL
+from benchmarks.report import at_least, at_most, print_table
+from benchmarks.turns import ROUNDS, Subject, take_turns
 from gpuhpa_sandbox.control_plane.plane import start_control_plane
 from gpuhpa_sandbox.processes import free_port
 from tests.support.adapter import create_running_pod, direct_adapter
 from tests.support.waiting import eventually
 
 NAMESPACE = fleet.namespace_of(0)
-NODES = fleet.NODES_A_NAMESPACE
-ROUNDS = 25
+# By size, the GPUs of each job.
+JOBS = {8: range(8), 64: range(8, 72), 1024: range(72, 1096)}
+NODES = 137
+KINDS = ("first", "repeated")
 REPEATS = 20
-# Before each turn, so that every server's first answer starts from the same rest.
-PAUSE = 0.05
 MOST_TIMES_CONSTANT = {8: 3, 64: 4, 1024: 25}
-
-
-class Subject:
-    """One question to one server. Each turn asks it once from rest, and then repeats it."""
-
-    def __init__(self, connection, path, count, read_values=values_in, repeats=REPEATS):
-        self._connection = connection
-        self._path = path
-        self._count = count
-        self._read_values = read_values
-        self._repeats = repeats
-        self._firsts = []
-        self._repeated = []
-        self.distinct_answers = set()
-
-    @property
-    def first(self):
-        return statistics.median(self._firsts)
-
-    @property
-    def repeated(self):
-        return statistics.median(self._repeated)
-
-    def is_complete(self):
-        status, body = self._connection.get(self._path)
-        assert status == 200, body[:500]
-        return len(self._read_values(body)) == self._count
-
-    def take_turn(self):
-        time.sleep(PAUSE)
-        timed = [self._connection.time(self._path) for _ in range(1 + self._repeats)]
-        self._firsts.append(timed[0][0])
-        self._repeated += [seconds for seconds, _ in timed[1:]]
-        answers = [self._read_values(body) for _, body in timed]
-        assert {len(values) for values in answers} == {self._count}, self._path
-        self.distinct_answers.add(tuple(answers[0]))
+LEAST_TIMES_BELOW_PROMQL = {8: 2, 64: 4, 1024: 8}
+LEAST_TIMES_BELOW_BASELINE = 20
+_ADAPTER_USER = "gpuhpa"
 
 
 async def run():
     async with contextlib.AsyncExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+        directory = stack.enter_context(children.scratch_directory())
         plane = await stack.enter_async_context(start_control_plane(directory))
         # Nothing here needs them, and one would delete pods whose nodes do not exist.
         plane.controller_manager.kill()
         plane.scheduler.kill()
+        audit = Audit(plane, _ADAPTER_USER)
+        await audit.start()
         await _create_jobs(plane)
         adapter = await _start_adapter(stack, plane)
-        constant = Subject(await _connect_to_constant(stack, adapter, directory), "/", 0)
-        connection = stack.enter_context(connect_as_hpa(adapter.url, adapter.front_proxy))
-        ours = {
-            size: Subject(connection, job_path(NAMESPACE, f"of-{size}"), size)
-            for size in fleet.JOB_SIZES
-        }
-        for subject in ours.values():
-            await eventually(subject.is_complete, within=60, every=0.5)
-        _take_turns([constant, *ours.values()])
-        assert all(len(each.distinct_answers) > ROUNDS * 0.8 for each in ours.values())
-    _report(constant, ours)
+        promql = await _promql_subjects(stack, directory)
+        ours = _our_subjects(stack, adapter)
+        lists = _list_subjects(stack, plane, adapter.admin)
+        constant = await _constant_subject(stack, adapter, directory)
+        compared = [each for group in (ours, *promql.values(), *lists) for each in group.values()]
+        for subject in compared:
+            await eventually(subject.items, within=60, every=0.5)
+        calls_before, started, values_before = audit.calls(), time.monotonic(), ours[8].items()
+        take_turns([constant, *compared])
+        calls, seconds = audit.calls() - calls_before, time.monotonic() - started
+        assert ours[8].items() != values_before, "the readings did not change"
+    _report_against_constant(ours, constant)
+    for intervals, subjects in promql.items():
+        _report_against_baseline(ours, intervals, subjects, *lists)
+    _report_calls(calls, seconds)
 
 
 async def _create_jobs(plane):
     await plane.create_namespace(NAMESPACE)
-    jobs = [f"of-{size}" for size in fleet.JOB_SIZES for _ in range(size)]
+    in_flight = asyncio.Semaphore(8)
 
-    async def fill(node):
-        for gpu in fleet.gpus_on(node):
-            name, labels = fleet.pod_name(gpu), {"job": jobs[gpu]}
-            await create_running_pod(
-                plane.client, NAMESPACE, name, fleet.node_name(node), labels=labels
-            )
+    async def create(gpu, job):
+        name, node = fleet.pod_name(gpu), fleet.node_name(gpu // fleet.GPUS_A_NODE)
+        async with in_flight:
+            await create_running_pod(plane.client, NAMESPACE, name, node, labels={"job": job})
 
-    for first in range(0, NODES, 8):
-        await asyncio.gather(*map(fill, range(first, min(first + 8, NODES))))
+    await asyncio.gather(*(create(gpu, f"of-{size}") for size in JOBS for gpu in JOBS[size]))
 
 
 async def _start_adapter(stack, plane):
@@ -105,36 +77,125 @@ async def _start_adapter(stack, plane):
         replayed_exporters(plane.directory, plane.cluster_ca, NODES)
     )
     urls = [f"--exporter=https://{fleet.node_address(node)}:{port}" for node in range(NODES)]
+    kubeconfig = plane.kubeconfig_for(_ADAPTER_USER, ["system:masters"])
     # The pods are new, and stand for ones that are past their warm-up.
-    return await stack.enter_async_context(direct_adapter(plane, "--warm-up=1s", *flags, *urls))
+    return await stack.enter_async_context(
+        direct_adapter(plane, "--warm-up=1s", *flags, *urls, kubeconfig=kubeconfig)
+    )
 
 
-async def _connect_to_constant(stack, adapter, directory):
+def _our_subjects(stack, adapter):
+    connection = stack.enter_context(connect_as_hpa(adapter.url, adapter.front_proxy))
+    return {
+        size: Subject(connection, job_path(NAMESPACE, f"of-{size}"), size, values_in, REPEATS)
+        for size in JOBS
+    }
+
+
+async def _constant_subject(stack, adapter, directory):
     port, files = free_port(), adapter.files
     await stack.enter_async_context(
-        children.running(constant_server, directory, port, files.certificate, files.key)
+        children.running(constant_server.__name__, directory, port, files.certificate, files.key)
     )
-    return stack.enter_context(Connection(f"https://127.0.0.1:{port}", adapter.anonymous))
+    connection = stack.enter_context(Connection(f"https://127.0.0.1:{port}", adapter.anonymous))
+    return Subject(connection, "/", 0, values_in, REPEATS)
 
 
-def _take_turns(subjects):
-    for _ in range(ROUNDS):
-        for subject in subjects:
-            subject.take_turn()
-        # Every node sends a new frame before the next round.
-        time.sleep(FRAME_INTERVAL)
+async def _promql_subjects(stack, directory):
+    port, subjects = await stack.enter_async_context(baseline.random_pages(directory)), {}
+    for intervals in (baseline.DEFAULT, baseline.TUNED):
+        prometheus = await stack.enter_async_context(baseline.scraping(port, NODES, intervals))
+        connection = stack.enter_context(Connection(prometheus.url))
+        subjects[intervals] = {
+            size: Subject(connection, _promql_path(gpus), size, _series_in, repeats=4)
+            for size, gpus in JOBS.items()
+        }
+    return subjects
 
 
-def _report(constant, ours):
+def _promql_path(gpus):
+    query = baseline.query_for(NAMESPACE, map(fleet.pod_name, gpus))
+    return f"/api/v1/query?{urlencode({'query': query})}"
+
+
+def _series_in(body):
+    return msgspec.json.decode(body)["data"]["result"]
+
+
+def _list_subjects(stack, plane, tls):
+    """As prometheus-adapter lists pods, and from the watch cache, as a newer etcd allows."""
+    connection = stack.enter_context(Connection(plane.server, tls))
+    path = f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=job%3Dof-"
+    subject = functools.partial(Subject, connection, read_items=_pods_in, repeats=1)
+    return [
+        {size: subject(f"{path}{size}{suffix}", size) for size in JOBS}
+        for suffix in ("", "&resourceVersion=0")
+    ]
+
+
+class _PodList(msgspec.Struct):
+    items: list[msgspec.Raw]
+
+
+def _pods_in(body):
+    return msgspec.json.decode(body, type=_PodList).items
+
+
+def _ms(seconds):
+    return f"{seconds * 1e3:.2f}"
+
+
+def _report_against_constant(ours, constant):
     rows = []
-    for kind in ("first", "repeated"):
-        yardstick = getattr(constant, kind)
-        for size, subject in ours.items():
-            seconds = getattr(subject, kind)
+    for kind in KINDS:
+        for size in JOBS:
+            seconds, yardstick = ours[size].median(kind), constant.median(kind)
             ratio = at_most(seconds / yardstick, MOST_TIMES_CONSTANT[size], "{:.1f}")
-            rows.append([kind, size, f"{seconds * 1e3:.3f}", f"{yardstick * 1e3:.3f}", ratio])
+            rows.append([kind, size, _ms(seconds), _ms(yardstick), ratio])
     print_table(
-        "Median query time, with replayed frames. An HPA sees the first query after new frames.",
-        ["Query", "Pods", "gpuhpa, ms", "Constant handler, ms", "Times the constant"],
+        "Median query time in ms, with replayed frames. An HPA always gets the first.",
+        ["Query", "Pods", "gpuhpa", "Constant handler", "Times the constant"],
         rows,
+    )
+
+
+def _report_against_baseline(ours, intervals, promql, lists, cached_lists):
+    rows = []
+    for kind in KINDS:
+        for size in JOBS:
+            seconds, query, listing, cached = (
+                group[size].median(kind) for group in (ours, promql, lists, cached_lists)
+            )
+            rows.append(
+                [
+                    *(kind, size, _ms(query), _ms(listing)),
+                    at_least(query / seconds, LEAST_TIMES_BELOW_PROMQL[size], "{:.1f}"),
+                    at_least((query + listing) / seconds, LEAST_TIMES_BELOW_BASELINE, "{:.0f}"),
+                    f"{(query + cached) / seconds:.1f}",
+                ]
+            )
+    ratios = ["PromQL ÷ gpuhpa", "Both ÷ gpuhpa", "Same, list from cache"]
+    print_table(
+        f"The baseline at {intervals.name}, medians in ms.",
+        ["Query", "Pods", "PromQL", "Pod list", *ratios],
+        rows,
+    )
+
+
+def _report_calls(calls, seconds):
+    reviews = calls.pop(("create", "subjectaccessreviews"), 0)
+    assert reviews, "authorization was not checked"
+    watches = sum(count for (verb, _), count in calls.items() if verb == "watch")
+    print_table(
+        "The adapter's calls meanwhile, from kube-apiserver's audit log.",
+        ["Queries", "Seconds", "Access reviews", "Watches renewed", "Other calls"],
+        [
+            [
+                ROUNDS * len(JOBS) * (1 + REPEATS),
+                f"{seconds:.0f}",
+                reviews,
+                watches,
+                at_most(calls.total() - watches, 0, "{}"),
+            ]
+        ],
     )

@@ -1,15 +1,13 @@
 """Plays many exporters: a mutual-TLS stream for each node, with new figures every second.
 
-Frames have the shape that a real exporter sends for eight busy GPUs with all six series.
+Frames have the shape that a real exporter sends for eight long-held GPUs with all six series.
+Utilization is the time of its own sample, so a client can tell a served value's true age.
 """
 
 import asyncio
 import contextlib
-import gc
 import random
-import resource
 import ssl
-import sys
 import time
 from pathlib import Path
 
@@ -19,11 +17,12 @@ from gpuhpa_common.frame import EXPORTER_SERVER_NAME, FRAME_INTERVAL, Device, Us
 from gpuhpa_common.tls import TlsFiles, server_context
 from gpuhpa_sandbox.processes import free_port
 from tests.support import frames
+from tests.support.nvml import gpu_uuid
 
 # An exporter builds its frame 0.1 s after it reads, and the driver samples every sixth of a second.
 SAMPLE_AGE = 0.1 + 1 / 6
 # Real nodes' beats fall anywhere in the second. These fall on this many moments of it.
-_PHASES = 500
+_PHASES = 1000
 _HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -39,12 +38,17 @@ async def replayed_exporters(directory, authority, nodes):
         f"--exporter-key-file={client.key}",
     ]
     arguments = (nodes, port, server.certificate, server.key, authority.certificate)
-    async with children.running(sys.modules[__name__], directory, *arguments):
+    async with children.running(__name__, directory, *arguments):
         yield port, flags
 
 
-def _random_readings():
-    load = round(random.uniform(40, 99), 4)
+def age_of(utilization, now):
+    """`now` is `time.monotonic()`, which all processes of a machine share."""
+    return (now - utilization) % 100
+
+
+def _current_readings():
+    load = round((time.monotonic() - SAMPLE_AGE) % 100, 4)
     return frames.readings(load, memory=load * 5e8, watts=load * 6, age=SAMPLE_AGE) | {
         catalogue.SM_ACTIVITY: frames.series(load * 0.8, age=SAMPLE_AGE),
         catalogue.TENSOR_ACTIVITY: frames.series(load * 0.4, age=SAMPLE_AGE),
@@ -52,20 +56,19 @@ def _random_readings():
 
 
 class _Stream(asyncio.Protocol):
-    def __init__(self, node, readings, phase):
+    def __init__(self, node, phase):
         gpus = fleet.gpus_on(node)
-        devices = [Device(fleet.gpu_uuid(gpu), memory_total=80 * frames.GIB) for gpu in gpus]
+        devices = [Device(gpu_uuid(gpu), memory_total=80 * frames.GIB) for gpu in gpus]
         holdings = [
             frames.holding(
                 fleet.pod_name(gpu),
-                fleet.gpu_uuid(gpu),
+                gpu_uuid(gpu),
                 namespace=fleet.namespace_of(gpu),
                 whole=Usage(first_use_age=3600.0),
             )
             for gpu in gpus
         ]
         self._frame = frames.frame(fleet.node_name(node), devices, holdings)
-        self._readings = readings
         self._phase = phase
 
     def connection_made(self, transport):
@@ -75,17 +78,16 @@ class _Stream(asyncio.Protocol):
         if self not in self._phase:
             self._phase.add(self)
             self._transport.write(_HEAD)
-            self.send()
+            self.send(_current_readings())
 
     def connection_lost(self, _error):
         self._phase.discard(self)
 
-    def send(self):
+    def send(self, readings):
         frame = self._frame
         frame.wall_time, frame.monotonic_time = time.time(), time.monotonic()
-        first = random.randrange(len(self._readings))
-        for offset, device in enumerate(frame.devices):
-            device.readings = self._readings[first - offset]
+        for device in frame.devices:
+            device.readings = readings
         body = encode_frame(frame)
         if not self._transport.is_closing():
             self._transport.write(b"%x\r\n%b\r\n" % (len(body), body))
@@ -96,21 +98,20 @@ async def _beat(phases):
     while True:
         for streams in phases:
             due += FRAME_INTERVAL / _PHASES
-            await asyncio.sleep(due - time.monotonic())
-            for stream in list(streams):
-                stream.send()
+            if streams:
+                await asyncio.sleep(due - time.monotonic())
+                readings = _current_readings()
+                for stream in list(streams):
+                    stream.send(readings)
+        await asyncio.sleep(due - time.monotonic())
 
 
 async def start(nodes, port, *tls_files):
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    gc.disable()
     tls = server_context(TlsFiles(*map(Path, tls_files)).read(), ssl.CERT_REQUIRED)
-    readings = [_random_readings() for _ in range(1000)]
     phases = [set() for _ in range(_PHASES)]
     servers = [
         await asyncio.get_running_loop().create_server(
-            lambda node=node: _Stream(node, readings, random.choice(phases)),
+            lambda node=node: _Stream(node, random.choice(phases)),
             fleet.node_address(node),
             int(port),
             ssl=tls,

@@ -1,5 +1,7 @@
 """Results as Markdown tables."""
 
+import statistics
+
 
 def print_table(title, header, rows):
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
@@ -13,6 +15,14 @@ def at_most(figure, target, form):
     return _judged(figure, target, form, "≤", figure <= target)
 
 
+def at_least(figure, target, form):
+    return _judged(figure, target, form, "≥", figure >= target)
+
+
+def percentile(figures, percent):
+    return statistics.quantiles(figures, n=100, method="inclusive")[percent - 1]
+
+
 def _judged(figure, target, form, relation, is_met):
     verdict = "met" if is_met else "MISSED"
-    return f"{form.format(figure)} ({relation} {target:g}: {verdict})"
+    return f"{form.format(figure)} ({relation} {target:.3g}: {verdict})"
