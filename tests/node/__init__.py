@@ -1,0 +1,1 @@
+"""Real pods on a real kubelet, in namespaces of their own."""

@@ -1,0 +1,61 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from gpuhpa_sandbox import programs
+from tests.node import images
+from tests.node.cluster import NODE, PATIENCE, start_cluster
+from tests.node.device_plugin import device_plugin
+from tests.node.gpus import GPUS, SimulatedGpus
+from tests.node.isolation import why_no_containers
+from tests.support.waiting import eventually
+
+LOG_LINES_SHOWN = 30
+
+_state = pytest.StashKey[Path]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    state = item.config.stash.get(_state, None)
+    if report.failed and state:
+        for log in sorted([*state.glob("logs/*.log"), *state.glob("var/log/pods/*/*/*.log")]):
+            lines = log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+            title = str(log.relative_to(state))
+            report.sections.append((title, "\n".join(line[:400] for line in lines)))
+    return report
+
+
+@pytest.fixture(scope="package")
+def state(pytestconfig):
+    """The node's folder. Not under /tmp, which may be a file system that overlayfs cannot use."""
+    images.CACHE.mkdir(parents=True, exist_ok=True)
+    if reason := why_no_containers(images.CACHE):
+        pytest.skip(reason)
+    folder = pytestconfig.stash[_state] = Path(tempfile.mkdtemp(prefix="node-", dir=images.CACHE))
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="package")
+def gpus(state):
+    return SimulatedGpus(state / "driver")
+
+
+@pytest.fixture(scope="package")
+async def cluster(state, helm, gpus):
+    kubernetes = await programs.install(programs.KUBERNETES)
+    async with (
+        start_cluster(state, kubernetes, helm, images.build_all()) as cluster,
+        device_plugin(cluster.root / "var/lib/kubelet/device-plugins", GPUS),
+    ):
+
+        async def offers_gpus():
+            node = await cluster.get(f"/api/v1/nodes/{NODE}")
+            return node["status"]["allocatable"].get("nvidia.com/gpu") == str(len(GPUS))
+
+        await eventually(offers_gpus, within=PATIENCE, every=0.5)
+        yield cluster
