@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gpuhpa_adapter.cli.controller import controller
 from gpuhpa_adapter.cli.serve import serve
 
 app = typer.Typer(
@@ -14,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(serve)
+app.command()(controller)
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from gpuhpa_adapter.cluster.objects import is_gpu_resource
 from gpuhpa_adapter.training.planner.eligibility import NodeIndex, NodeSet
-from gpuhpa_adapter.training.planner.view import Cluster, PodShape, Resources, is_gpu
+from gpuhpa_adapter.training.planner.view import Cluster, PodShape, Resources
 
 Amounts = tuple[tuple[str, int], ...]
 
@@ -109,7 +110,7 @@ class Ledger:
         requests = _amounts(shape.requests)
         charges = tuple((self._quotas[key], _amounts(cost)) for key, cost in shape.charges.items())
         eligible = self._index.eligible(shape.placement)
-        pool = self._pool(eligible, tuple(item for item in requests if is_gpu(item[0])))
+        pool = self._pool(eligible, tuple(item for item in requests if is_gpu_resource(item[0])))
         signature = (pool, requests, charges) if shape.spread_by is None else object()
         return Need(requests, charges, eligible, pool, shape.spread_by, signature)
 

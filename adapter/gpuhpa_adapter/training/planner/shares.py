@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuhpa_adapter.training.planner.claims import Claims, Holding, Right
 from gpuhpa_adapter.training.planner.ledger import Ledger
-from gpuhpa_adapter.training.planner.view import Cluster, Job, Waiting, gpus_in
+from gpuhpa_adapter.training.planner.view import Cluster, Job, PodShape, Waiting, gpus_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +55,13 @@ def divide(cluster: Cluster, demands: Mapping[str, Demand]) -> Division:
     for tier in tiers:
         _grow(claims, {each: demands[each.job.key].allowed for each in tier}, by_right=False)
     return Division({each.job.key: _share(each) for each in holdings}, has_room)
+
+
+def count_fitting(cluster: Cluster, worker: Sequence[PodShape], most: int) -> int:
+    """How many more workers of these pods fit in what is free, up to `most`."""
+    ledger = Ledger(cluster)
+    claims, needs = Claims(ledger, []), ledger.needs(worker)
+    return next((count for count in range(most) if claims.claim(needs, None) is None), most)
 
 
 def _hold(ledger: Ledger, job: Job, order: int, allowed: int) -> Holding:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuhpa_adapter.apitypes.selectors import Selector
+from gpuhpa_adapter.cluster.objects import is_gpu_resource
 
 # Amounts by resource name. CPU is in thousandths, everything else in whole units.
 Resources = Mapping[str, int]
@@ -11,11 +12,7 @@ Resources = Mapping[str, int]
 
 def gpus_in(resources: Resources) -> int:
     """Whole GPUs, time slices and MIG instances each count as one."""
-    return sum(amount for name, amount in resources.items() if is_gpu(name))
-
-
-def is_gpu(resource: str) -> bool:
-    return resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
+    return sum(amount for name, amount in resources.items() if is_gpu_resource(name))
 
 
 @dataclass(frozen=True, slots=True)

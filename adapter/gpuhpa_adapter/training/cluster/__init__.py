@@ -1,0 +1,1 @@
+"""Turns Kubernetes objects into what the planner sees. No I/O."""

@@ -1,0 +1,1 @@
+"""`gpuhpa controller`: everything that talks to Kubernetes."""

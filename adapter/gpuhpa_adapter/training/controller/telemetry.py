@@ -1,0 +1,101 @@
+"""The controller's own Prometheus metrics, and its probe."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Sequence
+
+from aiohttp import web
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpuhpa_adapter.training.review import Outcome
+from gpuhpa_adapter.training.scaler import JobScaler, ScalerStatus
+
+_LABELS = ("namespace", "jobscaler")
+
+
+class Telemetry(Collector):
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = registry = CollectorRegistry()
+        self._outcomes: Sequence[Outcome] = ()
+        # By the JobScaler's UID and the direction.
+        self._resizes = Tally[tuple[str, str]]()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        self.leader = Gauge("gpuhpa_controller_leader", "1 while leading.", registry=registry)
+        self._passes = Histogram(
+            "gpuhpa_controller_pass_duration_seconds",
+            "Time to plan and to write.",
+            buckets=(0.01, 0.05, 0.25, 1, 2.5, 5, 15),
+            registry=registry,
+        )
+        self._failed_writes = Counter(
+            "gpuhpa_controller_failed_writes",
+            "Writes that were refused or lost.",
+            registry=registry,
+        )
+
+    def show(self, outcomes: Sequence[Outcome]) -> None:
+        self._outcomes = outcomes
+        uids = {outcome.subject.scaler.metadata.uid for outcome in outcomes}
+        self._resizes = Tally({key: n for key, n in self._resizes.items() if key[0] in uids})
+
+    def count_pass(self, seconds: float) -> None:
+        self._passes.observe(seconds)
+
+    def count_resize(self, scaler: JobScaler, new: ScalerStatus) -> None:
+        grew = (new.replicas or 0) > (scaler.status.replicas or 0)
+        self._resizes[scaler.metadata.uid, "up" if grew else "down"] += 1
+
+    def count_failed_write(self) -> None:
+        self._failed_writes.inc()
+
+    def collect(self) -> Iterator[Metric]:
+        def gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
+            name = f"gpuhpa_jobscaler_{name}"
+            return GaugeMetricFamily(name, description, labels=(*_LABELS, *labels))
+
+        workers = gauge("workers", "The job's worker count.")
+        floor = gauge("floor_workers", "The fewest workers that its HPA may set.")
+        ceiling = gauge("ceiling_workers", "The most workers that its HPA may set.")
+        load = gauge("load_ratio", "The workers' mean of the metric that it scales on.")
+        conditions = gauge("condition", "1 for each condition.", "type", "status", "reason")
+        resizes = CounterMetricFamily(
+            "gpuhpa_jobscaler_resizes", "Changes of worker count.", labels=(*_LABELS, "direction")
+        )
+        for outcome in self._outcomes:
+            metadata, status = outcome.subject.scaler.metadata, outcome.status
+            names = [metadata.namespace, metadata.name]
+            ratio = status.load and status.load / 100
+            values = (status.replicas, status.floor, status.ceiling, ratio)
+            for family, value in zip((workers, floor, ceiling, load), values, strict=True):
+                if value is not None:
+                    family.add_metric(names, value)
+            for each in status.conditions:
+                conditions.add_metric([*names, each.type, each.status, each.reason], 1)
+            for direction in ("up", "down"):
+                resizes.add_metric([*names, direction], self._resizes[metadata.uid, direction])
+        yield from (workers, floor, ceiling, load, conditions, resizes)
+
+    def application(self) -> web.Application:
+        async def metrics(_: web.Request) -> web.Response:
+            headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+            return web.Response(body=generate_latest(self._registry), headers=headers)
+
+        async def alive(_: web.Request) -> web.Response:
+            """A task that fails ends the process, so an event loop that answers is enough."""
+            return web.Response(text="ok")
+
+        application = web.Application()
+        application.add_routes([web.get("/metrics", metrics), web.get("/healthz", alive)])
+        return application

@@ -1,0 +1,65 @@
+"""What a pod takes up, by the rules of the scheduler and of quota admission."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpuhpa_adapter.apitypes.quantity import parse_quantity
+from gpuhpa_adapter.training.objects import PodSpec, Quantities, ResourceRequirements
+from gpuhpa_adapter.training.planner.view import gpus_in
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    requests: tuple[tuple[str, int], ...]
+    limits: tuple[tuple[str, int], ...]
+    gpus: int
+    # What a quota's scopes ask about.
+    priority_class: str
+    has_deadline: bool
+
+
+def footprint(spec: PodSpec) -> Footprint:
+    """Raises ValueError for a quantity that is none, which only a template can hold."""
+    # Where only a limit is given, it is the request too.
+    requests = _total(spec, lambda resources: resources.limits | resources.requests)
+    requests["pods"] = 1
+    return _shared(
+        Footprint(
+            requests=tuple(sorted(requests.items())),
+            limits=tuple(sorted(_total(spec, lambda resources: resources.limits).items())),
+            gpus=gpus_in(requests),
+            priority_class=spec.priority_class_name,
+            has_deadline=spec.active_deadline_seconds is not None,
+        )
+    )
+
+
+def amounts(quantities: Quantities) -> Counter[str]:
+    return Counter({name: _amount(name, value) for name, value in quantities.items()})
+
+
+@functools.lru_cache(4096)
+def _amount(name: str, value: str | float) -> int:
+    is_cpu = name in ("cpu", "requests.cpu", "limits.cpu")
+    return math.ceil(parse_quantity(str(value)) * (1000 if is_cpu else 1))
+
+
+@functools.lru_cache(4096)
+def _shared(value: Footprint) -> Footprint:
+    """Most pods are copies of another, so one object serves for them all."""
+    return value
+
+
+def _total(spec: PodSpec, pick: Callable[[ResourceRequirements], Quantities]) -> Counter[str]:
+    running, peak = Counter[str](), Counter[str]()
+    for container in spec.init_containers:
+        together = running + amounts(pick(container.resources))
+        peak |= together
+        if container.restart_policy == "Always":
+            running = together
+    for container in spec.containers:
+        running += amounts(pick(container.resources))
+    return (peak | running | amounts(pick(spec.resources))) + amounts(spec.overhead)

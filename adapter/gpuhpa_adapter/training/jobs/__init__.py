@@ -1,0 +1,1 @@
+"""What gpuhpa knows about each kind of job. No I/O."""
