@@ -11,8 +11,13 @@ from gpuhpa_common.kube.client import APPLY_PATCH, KubeClient, KubeError
 from gpuhpa_common.kube.watch import Store, Watcher
 from gpuhpa_sandbox.background import Background, reconcile_forever
 from gpuhpa_sandbox.objects import Pod
-from gpuhpa_sandbox.operators.job import Job, JobObject
-from gpuhpa_sandbox.operators.kinds import JobKind
+from gpuhpa_sandbox.operators.job import OPERATOR_LABEL, Job, JobObject
+from gpuhpa_sandbox.operators.kinds import LEADER_WORKER_SET, VOLCANO_JOB, JobKind
+from gpuhpa_sandbox.operators.kubeflow import KubeflowJob
+from gpuhpa_sandbox.operators.leader_worker_set import LeaderWorkerSet
+from gpuhpa_sandbox.operators.volcano import VolcanoJob
+
+_JOB_TYPES: dict[JobKind, type[Job]] = {VOLCANO_JOB: VolcanoJob, LEADER_WORKER_SET: LeaderWorkerSet}
 
 
 class Operator:
@@ -27,7 +32,7 @@ class Operator:
 
     def start(self, background: Background) -> None:
         kind, client = self._kind, self._client
-        ours = {"labelSelector": f"training.kubeflow.org/operator-name={kind.operator_name}"}
+        ours = {"labelSelector": f"{OPERATOR_LABEL}={kind.operator_name}"}
         background.spawn(Watcher(client, kind.path(), JobObject, self._jobs).run())
         background.spawn(Watcher(client, "/api/v1/pods", Pod, self._pods, params=ours).run())
         background.spawn(reconcile_forever(f"{kind.kind} operator", self._changed, self._plan))
@@ -42,7 +47,7 @@ class Operator:
 
     async def _sync(self, source: JobObject, pods: Sequence[Pod]) -> None:
         try:
-            job = Job(self._kind, source)
+            job = _JOB_TYPES.get(self._kind, KubeflowJob)(self._kind, source)
         except msgspec.ValidationError as error:
             name = f"{source.metadata.namespace}/{source.metadata.name}"
             raise KubeError(422, f"the spec of {name} is invalid: {error}") from None
@@ -53,11 +58,11 @@ class Operator:
             await self._sync_pods(job, pods)
 
     async def _sync_status(self, job: Job, pods: Sequence[Pod]) -> None:
-        statuses = job.replica_statuses(pods)
-        current = job.status.get("replicaStatuses", {})
-        if any(not new.items() <= current.get(role, {}).items() for role, new in statuses.items()):
+        live = (pod for pod in pods if not pod.metadata.deletion_timestamp)
+        status = job.new_status([pod for pod in live if pod.status.phase == "Running"])
+        if not _contains(job.status, status):
             path = f"{self._kind.path(job.metadata.namespace)}/{job.metadata.name}/status"
-            await self._client.patch(path, {"status": {"replicaStatuses": statuses}})
+            await self._client.patch(path, {"status": status})
 
     async def _sync_hpa(self, job: Job) -> None:
         metadata, hpa = job.metadata, job.hpa()
@@ -80,3 +85,9 @@ class Operator:
                 await self._client.delete(pod.path)
         for body in missing.values():
             await self._client.create(f"/api/v1/namespaces/{job.metadata.namespace}/pods", body)
+
+
+def _contains(whole: object, part: object) -> bool:
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(_contains(whole.get(key), value) for key, value in part.items())
+    return whole == part

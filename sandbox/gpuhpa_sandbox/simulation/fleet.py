@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Awaitable
 
@@ -10,7 +11,7 @@ from gpuhpa_common.kube.watch import Store, Watcher
 from gpuhpa_sandbox.background import Background, reconcile_forever
 from gpuhpa_sandbox.objects import Pod
 from gpuhpa_sandbox.processes import Processes
-from gpuhpa_sandbox.simulation.load import RunningPod, assign_loads
+from gpuhpa_sandbox.simulation.load import Resizes, RunningPod, assign_loads
 from gpuhpa_sandbox.simulation.node import Node, NodeSpec
 from gpuhpa_sandbox.simulation.owners import Owners
 
@@ -27,6 +28,7 @@ class Fleet:
         self._changed = asyncio.Event()
         self._pods = Store[Pod](self._changed.set)
         self._owners = Owners(client, background, self._changed.set)
+        self._resizes = Resizes()
         self._complaints: set[str] = set()
         background.spawn(Watcher(client, "/api/v1/pods", Pod, self._pods).run())
         background.spawn(reconcile_forever("simulated kubelets", self._changed, self._plan))
@@ -69,7 +71,8 @@ class Fleet:
             for held in node.kubelet.admitted.values()
             if held.gpu_ids
         ]
-        loads = assign_loads(running, self._complain)
+        self._resizes.observe(running, time.monotonic())
+        loads = assign_loads(running, self._complain, self._resizes.times)
         for node in nodes:
             node.set_loads(loads)
         return calls

@@ -52,13 +52,14 @@ class SimulatedGpus:
 def _measure(load: Load | None, start: float, end: float) -> Mapping[str, float]:
     """Made-up straight lines from utilization, in the range of a data-centre card."""
     utilization = load.mean(start, end) if load else 0.0
+    work = 0.02 * utilization if load and load.hung else utilization
     return {
         catalogue.UTILIZATION: utilization,
-        catalogue.SM_ACTIVITY: 0.8 * utilization,
-        catalogue.TENSOR_ACTIVITY: 0.4 * utilization,
+        catalogue.SM_ACTIVITY: 0.8 * work,
+        catalogue.TENSOR_ACTIVITY: 0.4 * work,
         catalogue.MEMORY_USED_BYTES: 20 * _GIB if load else 0,
-        catalogue.POWER_WATTS: 70 + 6 * utilization,
-        catalogue.TEMPERATURE_CELSIUS: 30 + 0.5 * utilization,
+        catalogue.POWER_WATTS: 70 + 6 * work,
+        catalogue.TEMPERATURE_CELSIUS: 30 + 0.5 * work,
     }
 
 

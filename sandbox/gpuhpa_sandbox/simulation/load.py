@@ -1,8 +1,9 @@
 """What a simulated GPU is asked to do, and the annotations that ask for it."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import msgspec
 
@@ -12,6 +13,8 @@ from gpuhpa_sandbox.objects import Metadata
 LOAD = "sandbox.gpuhpa.dev/load"
 TOTAL_LOAD = "sandbox.gpuhpa.dev/total-load"
 DUTY_CYCLE = "sandbox.gpuhpa.dev/duty-cycle"
+RESIZE_STALL = "sandbox.gpuhpa.dev/resize-stall"
+HUNG = "sandbox.gpuhpa.dev/hung"
 
 
 class Load(msgspec.Struct, frozen=True):
@@ -23,11 +26,16 @@ class Load(msgspec.Struct, frozen=True):
     percent: float = 0.0
     # Seconds at `percent`, then seconds at 0, repeated.
     duty_cycle: tuple[float, float] = (1.0, 0.0)
+    # It is at 0 until then.
+    stalled_until: float = 0.0
+    # Utilized, but with almost no SM activity and at idle power.
+    hung: bool = False
 
     def mean(self, start: float, end: float) -> float:
-        if not self.duty_cycle[1]:
+        if not self.duty_cycle[1] and self.stalled_until <= start:
             return self.percent
-        share = (self._busy_seconds(end) - self._busy_seconds(start)) / (end - start)
+        resumed = min(max(start, self.stalled_until), end)
+        share = (self._busy_seconds(end) - self._busy_seconds(resumed)) / (end - start)
         return self.percent * min(max(share, 0.0), 1.0)
 
     def _busy_seconds(self, until: float) -> float:
@@ -43,6 +51,11 @@ class RunningPod:
     owners: Sequence[Metadata]
     gpu_ids: Sequence[str]
 
+    @property
+    def workload(self) -> str:
+        """The UID of its outermost owner."""
+        return (self.owners[-1] if self.owners else self.metadata).uid
+
     def annotated(self, *keys: str) -> Metadata | None:
         """The pod itself if it has one of the annotations, else the outermost owner that does.
 
@@ -56,16 +69,41 @@ class RunningPod:
         source = self.annotated(LOAD, TOTAL_LOAD)
         if source is None or TOTAL_LOAD not in source.annotations:
             return None
-        return self.owners[-1].uid if source is self.metadata and self.owners else source.uid
+        return self.workload if source is self.metadata else source.uid
 
 
-def assign_loads(pods: Sequence[RunningPod], complain: Callable[[str], None]) -> dict[str, Load]:
+class Resizes:
+    """When each workload last gained or lost a running pod."""
+
+    def __init__(self) -> None:
+        self._pods: dict[str, set[str]] = {}
+        self.times: dict[str, float] = {}
+
+    def observe(self, pods: Sequence[RunningPod], now: float) -> None:
+        current = defaultdict(set)
+        for pod in pods:
+            current[pod.workload].add(pod.metadata.uid)
+        self.times = {
+            workload: self.times[workload] if uids == self._pods.get(workload) else now
+            for workload, uids in current.items()
+        }
+        self._pods = current
+
+
+def assign_loads(
+    pods: Sequence[RunningPod],
+    complain: Callable[[str], None],
+    resized_at: Mapping[str, float] = MappingProxyType({}),
+) -> dict[str, Load]:
     """The load of each GPU that a pod holds. A pod whose annotations make no sense is idle."""
     group_sizes = Counter(pod.sharing_group() for pod in pods for _ in pod.gpu_ids)
     loads = {}
     for pod in pods:
         try:
-            load = Load(_percent(pod, group_sizes[pod.sharing_group()]), _duty_cycle(pod))
+            percent, stall = _percent(pod, group_sizes[pod.sharing_group()]), _stall(pod)
+            stalled_until = resized_at.get(pod.workload, 0.0) + stall if stall else 0.0
+            hung = (source := pod.annotated(HUNG)) and source.annotations[HUNG] == "true"
+            load = Load(percent, _duty_cycle(pod), stalled_until, bool(hung))
         except ValueError as error:
             complain(f"{error}; its GPUs stay idle")
             load = Load()
@@ -102,6 +140,14 @@ def _duty_cycle(pod: RunningPod) -> tuple[float, float]:
     except ValueError:
         pass
     raise _invalid(source, DUTY_CYCLE, "BUSY/IDLE, such as 2s/2s")
+
+
+def _stall(pod: RunningPod) -> float:
+    source = pod.annotated(RESIZE_STALL)
+    try:
+        return parse_duration(source.annotations[RESIZE_STALL]) if source else 0.0
+    except ValueError:
+        raise _invalid(source or pod.metadata, RESIZE_STALL, "a duration, such as 3s") from None
 
 
 def _invalid(source: Metadata, key: str, expected: str) -> ValueError:

@@ -26,7 +26,7 @@ def waiting_work(
 ) -> list[Waiting]:
     """Oldest first. What belongs to the jobs being planned is left out."""
     loose: list[Pod] = []
-    by_gang = defaultdict(list)
+    by_gang = defaultdict[GangKey | None, list[Pod]](list)
     for pod in sorted(snapshot.pods.unplaced, key=lambda pod: (pod.created, pod.uid)):
         # Whoever gated a pod decides when it runs.
         if pod not in governed_pods and pod.spec and not pod.spec.scheduling_gates:
