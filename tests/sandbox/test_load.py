@@ -1,7 +1,15 @@
 import pytest
 
 from gpuhpa_sandbox.objects import Metadata
-from gpuhpa_sandbox.simulation.load import DUTY_CYCLE, LOAD, Load, RunningPod, assign_loads
+from gpuhpa_sandbox.simulation.load import (
+    DUTY_CYCLE,
+    LOAD,
+    RESIZE_STALL,
+    Load,
+    Resizes,
+    RunningPod,
+    assign_loads,
+)
 from tests.support.workloads import loaded
 
 
@@ -64,3 +72,13 @@ def test_a_bad_annotation_is_named_and_idles_only_its_own_pod(key, text):
 )
 def test_a_square_wave_has_exact_means(start, end, mean):
     assert Load(100, (2, 2)).mean(start, end) == pytest.approx(mean)
+
+
+def test_all_workers_stall_when_one_is_added():
+    job, resizes = thing("job", loaded(100) | {RESIZE_STALL: "4s"}), Resizes()
+    pods = [RunningPod(thing(name), [job], [name]) for name in "ab"]
+    for now, running in ((0, pods[:1]), (100, pods), (102, pods)):
+        resizes.observe(running, now)
+
+    load = assign_loads(pods, pytest.fail, resizes.times)["a"]
+    assert [load.mean(start, start + 2) for start in (101, 103, 105)] == [0, 50, 100]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from dataclasses import dataclass
 from gpuhpa_adapter.apitypes.quantity import parse_quantity
 from gpuhpa_adapter.training.objects import PodSpec, Quantities, ResourceRequirements
 from gpuhpa_adapter.training.planner.view import gpus_in
+
+# Kubernetes accepts a pod that asks for 1e400 bytes, and one such pod must not stop the controller.
+_ENORMOUS = re.compile(r"[0-9]+e[0-9]{3,}|[0-9]{41,}.*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,8 @@ def amounts(quantities: Quantities) -> Counter[str]:
 
 @functools.lru_cache(4096)
 def _amount(name: str, value: str | float) -> int:
+    if _ENORMOUS.fullmatch(str(value)):
+        return 2**80
     is_cpu = name in ("cpu", "requests.cpu", "limits.cpu")
     return math.ceil(parse_quantity(str(value)) * (1000 if is_cpu else 1))
 

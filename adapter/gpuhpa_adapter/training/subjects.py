@@ -11,7 +11,7 @@ from gpuhpa_adapter.training.jobs import gangs, refusals
 from gpuhpa_adapter.training.jobs.kinds import Kind, kind_for, kind_of
 from gpuhpa_adapter.training.jobs.labelled import is_on
 from gpuhpa_adapter.training.jobs.refusals import Finding
-from gpuhpa_adapter.training.jobs.workload import Workload, read_workload
+from gpuhpa_adapter.training.jobs.workload import MOST_PODS, Workload, read_workload
 from gpuhpa_adapter.training.objects import Autoscaler
 from gpuhpa_adapter.training.scaler import ALLOW_UNSAFE, JOB_SCALERS, JobScaler
 
@@ -131,6 +131,8 @@ def _weigh(
     groups = [snapshot.gangs[key] for key in members.gangs]
     spec = scaler.spec
     floor = max(spec.min_replicas, workload.minimum or 0, gangs.gang_floor(workload, groups))
+    if floor * len(workload.pods) > MOST_PODS:
+        raise ValueError(f"its minimum of {floor} workers makes more than {MOST_PODS} pods")
     maximum = max(floor, min(spec.max_replicas, workload.maximum or spec.max_replicas))
     advice = None
     if any(gangs.follows_size(workload, group) for group in groups):

@@ -43,7 +43,10 @@ class LeaderWorkerSet(Job):
 
     def new_status(self, running: Sequence[Pod]) -> dict[str, Any]:
         leaders = self._labels(0)
-        return {"replicas": count_labelled(running, leaders), "hpaPodSelector": as_selector(leaders)}
+        return {
+            "replicas": count_labelled(running, leaders),
+            "hpaPodSelector": as_selector(leaders),
+        }
 
     def _labels(self, index: int) -> dict[str, str]:
         return {f"{_PREFIX}name": self.metadata.name, f"{_PREFIX}worker-index": str(index)}

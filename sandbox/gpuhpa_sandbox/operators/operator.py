@@ -20,6 +20,10 @@ from gpuhpa_sandbox.operators.volcano import VolcanoJob
 _JOB_TYPES: dict[JobKind, type[Job]] = {VOLCANO_JOB: VolcanoJob, LEADER_WORKER_SET: LeaderWorkerSet}
 
 
+def read_job(kind: JobKind, source: JobObject) -> Job:
+    return _JOB_TYPES.get(kind, KubeflowJob)(kind, source)
+
+
 class Operator:
     def __init__(self, kind: JobKind, client: KubeClient) -> None:
         self._kind = kind
@@ -47,7 +51,7 @@ class Operator:
 
     async def _sync(self, source: JobObject, pods: Sequence[Pod]) -> None:
         try:
-            job = _JOB_TYPES.get(self._kind, KubeflowJob)(self._kind, source)
+            job = read_job(self._kind, source)
         except msgspec.ValidationError as error:
             name = f"{source.metadata.namespace}/{source.metadata.name}"
             raise KubeError(422, f"the spec of {name} is invalid: {error}") from None

@@ -12,13 +12,11 @@ from gpuhpa_adapter.training.cluster.snapshot import Snapshot
 from gpuhpa_adapter.training.footprint import Footprint, amounts
 from gpuhpa_adapter.training.jobs.gangs import GangKey
 from gpuhpa_adapter.training.jobs.kinds import kind_of
-from gpuhpa_adapter.training.jobs.workload import Workload, read_workload
+from gpuhpa_adapter.training.jobs.workload import MOST_PODS, Workload, read_workload
 from gpuhpa_adapter.training.objects import PodGroup, PodSpec
 from gpuhpa_adapter.training.planner.view import Placement, PodShape, Toleration, Waiting, gpus_in
 
 _QUEUED = ("", "Pending", "Inqueue", "PreScheduling", "Scheduling")
-# Keeps a mistyped minimum from costing a pass its memory.
-_LARGEST_GANG = 100_000
 
 
 def waiting_work(
@@ -73,7 +71,7 @@ def _pending(snapshot: Snapshot, name: str, pods: list[Pod], gang: PodGroup | No
 def _queued(snapshot: Snapshot, name: str, gang: PodGroup) -> Waiting:
     """A gang with no pods yet. Its job tells what they will be; failing that, its minResources."""
     spec, namespace = gang.spec, gang.metadata.namespace
-    members = min(max(spec.min_member, 1), _LARGEST_GANG)
+    members = min(max(spec.min_member, 1), MOST_PODS)
     workload = next(_owners(snapshot, gang), None)
     if workload is None:
         priority = snapshot.priority_of(PodSpec(), spec.priority_class_name)

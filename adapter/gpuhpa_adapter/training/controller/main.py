@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 
 # Lets the pods of one gang, or of one resize, arrive before they are planned for.
 _GATHER_SECONDS = 0.25
-# The first lists take a moment, and that is no problem to report.
-_QUIET_START_SECONDS = 5.0
+# A list takes a moment, and that is no problem to report.
+_QUIET_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ async def _lead(client: KubeClient, lease: Lease, telemetry: Telemetry, settings
     caches = Caches(client, woken.set)
     writer = Writer(client, caches, telemetry, lambda: lease.is_held)
     problems = ProblemLog(log, "the last bounds stand")
-    memories, quiet_until = Memories(), time.monotonic() + _QUIET_START_SECONDS
+    memories, quiet_until = Memories(), time.monotonic() + _QUIET_SECONDS
     async with asyncio.TaskGroup() as tasks:
         loads = Loads(client, tasks, settings.interval)
         for watch in caches.watches(settings.interval):
@@ -91,6 +91,7 @@ async def _lead(client: KubeClient, lease: Lease, telemetry: Telemetry, settings
                 await asyncio.sleep(_GATHER_SECONDS)
                 continue
             problems.clear()
+            quiet_until = started + _QUIET_SECONDS + settings.interval
             snapshot = caches.snapshot(time.time())
             subjects = find_subjects(snapshot)
             scalable = [each for each in subjects if isinstance(each, Scalable)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuhpa_adapter.training.jobs.workload import Workload
+from gpuhpa_adapter.training.jobs.workload import MOST_PODS, Workload
 from gpuhpa_adapter.training.objects import Metadata
 from gpuhpa_adapter.training.scaler import AUTOSCALE_LABEL, DEFAULT_TARGET, SCALING_METRICS
 
@@ -10,8 +10,6 @@ MIN_REPLICAS = "gpuhpa.dev/min-replicas"
 MAX_REPLICAS = "gpuhpa.dev/max-replicas"
 METRIC = "gpuhpa.dev/metric"
 TARGET = "gpuhpa.dev/target"
-
-_MOST_REPLICAS = 100_000
 
 
 def is_on(value: str | None) -> bool:
@@ -50,9 +48,9 @@ def _count(annotations: dict[str, str], key: str) -> int | None:
     if key not in annotations:
         return None
     text = annotations[key].strip()
-    if text.isascii() and text.isdigit() and len(text) < 10 and 1 <= int(text) <= _MOST_REPLICAS:
+    if text.isascii() and text.isdigit() and len(text) < 10 and 1 <= int(text) <= MOST_PODS:
         return int(text)
-    raise ValueError(f"{key} is {text[:40]!r}, not a whole number from 1 to {_MOST_REPLICAS}")
+    raise ValueError(f"{key} is {text[:40]!r}, not a whole number from 1 to {MOST_PODS}")
 
 
 def _target(text: str) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -10,6 +10,10 @@ from gpuhpa_adapter.apitypes.selectors import Selector, selector_from_object
 from gpuhpa_adapter.training.footprint import footprint
 from gpuhpa_adapter.training.jobs.kinds import Kind, Layout
 from gpuhpa_adapter.training.objects import JobObject, Metadata, PodTemplate, Reference, Wire
+
+# The planner goes pod by pod, so a mistyped count must not reach it.
+MOST_PODS = 100_000
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MOST_PODS)]
 
 _ENDED = {"Succeeded", "Failed", "Complete", "SuccessCriteriaMet", "FailureTarget"}
 _VOLCANO_ENDED = {"Completing", "Completed", "Terminating", "Terminated", "Failed"}
@@ -19,7 +23,7 @@ _VOLCANO_SUSPENDED = {"Aborting", "Aborted"}
 class Role(Wire, frozen=True):
     template: PodTemplate
     name: str = "worker"
-    replicas: int = 1
+    replicas: _Count = 1
     restart_policy: str = ""
     min_available: int = 0
 
@@ -27,7 +31,7 @@ class Role(Wire, frozen=True):
 class _Group(Wire, frozen=True):
     worker_template: PodTemplate
     leader_template: PodTemplate | None = None
-    size: int = 1
+    size: _Count = 1
 
 
 class _ElasticPolicy(Wire, frozen=True):
