@@ -11,5 +11,5 @@ def write(files: dict[Path, str]) -> None:
         path.write_text(content)
 
 
-write(dashboards.files())
+write(dashboards.files() | manifests.chart_files())
 write(manifests.files(asyncio.run(install_helm())))

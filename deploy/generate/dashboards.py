@@ -7,7 +7,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from deploy.generate.helm import CHART
-from deploy.generate.panels import board, choice, duration, figure, graph, listing
+from deploy.generate.panels import Panel, board, choice, duration, figure, graph, listing
 
 DASHBOARDS = CHART / "dashboards"
 UTILIZATION = "gpuhpa_pod_gpu_utilization_ratio"
@@ -117,8 +117,46 @@ def cluster() -> Dashboard:
                     "watt",
                 ),
             ],
+            "Training jobs": job_scalers(),
         },
     )
+
+
+def job_scalers() -> list[Panel]:
+    def of_scalers(series: str, more: str = "") -> str:
+        return f'gpuhpa_jobscaler_{series}{{namespace=~"$namespace"{more}}}'
+
+    def each(series: str) -> str:
+        # A change of leader changes the instance label.
+        return f"max by (namespace, jobscaler) ({of_scalers(series)})"
+
+    name = "{{namespace}}/{{jobscaler}}"
+    resizes = f"increase({of_scalers('resizes_total')}[1h])"
+    notable = of_scalers("condition", ',reason!="Measured"')
+    return [
+        graph(
+            "Workers and bounds",
+            "Each JobScaler's job. This row is empty unless the controller is installed.",
+            {
+                name: each("workers"),
+                f"{name} floor": each("floor_workers"),
+                f"{name} ceiling": each("ceiling_workers"),
+            },
+        ),
+        graph("Load by job", "In the metric that it scales on.", {name: each("load_ratio")}, RATIO),
+        listing(
+            "Resizes",
+            "In the last hour. Each costs the job a restart.",
+            f"round(sum by (namespace, jobscaler) ({resizes}))",
+            "Resizes",
+        ),
+        listing(
+            "Conditions",
+            "What sets each ceiling, and why a job is not scaled.",
+            f"max by (namespace, jobscaler, type, status, reason) ({notable})",
+            "Count",
+        ),
+    ]
 
 
 def workload() -> Dashboard:

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import yaml
 
-from deploy.generate.helm import ROOT, render
+from deploy.generate.helm import CHART, ROOT, render
+from gpuhpa_adapter.training.scaler import CRD_FILE
 
 MANIFESTS = ROOT / "deploy" / "manifests"
 SANDBOX_RBAC = ROOT / "sandbox" / "gpuhpa_sandbox" / "chart_rbac.yaml"
 # The sandbox runs everything that the chart can.
-SANDBOX_OPTIONS = ("--set=apis.external=true",)
+SANDBOX_OPTIONS = ("--set=apis.external=true", "--set=controller.enabled=true")
 
 _HEADER = "# Generated from deploy/helm/gpuhpa by `make generate`. Do not edit.\n"
 _NAMESPACE = """\
@@ -25,16 +26,26 @@ metadata:
 """
 
 
+def chart_files() -> dict[Path, str]:
+    """What the chart takes from the code. It must be written before the chart is rendered."""
+    header = "# Copied from adapter/gpuhpa_adapter/training by `make generate`. Do not edit.\n"
+    return {CHART / CRD_FILE.name: header + CRD_FILE.read_text()}
+
+
 def files(helm: Path) -> dict[Path, str]:
+    everything = _documents(render(helm, *SANDBOX_OPTIONS))
     groups = defaultdict(list, {"namespace.yaml": [_NAMESPACE]})
     for template, document in _documents(render(helm)):
         groups[f"{Path(template.parts[0]).stem}.yaml"].append(document)
     groups["kustomization.yaml"] = [_kustomization(sorted(groups))]
+    # Optional, so it is left out of the kustomization.
+    groups["controller/kustomization.yaml"] = [_kustomization(["controller.yaml"])]
+    groups["controller/controller.yaml"] = [
+        document for template, document in everything if template.parts[0] == "controller"
+    ]
     result = {MANIFESTS / name: documents for name, documents in groups.items()}
     result[SANDBOX_RBAC] = [
-        document
-        for template, document in _documents(render(helm, *SANDBOX_OPTIONS))
-        if template.name == "rbac.yaml"
+        document for template, document in everything if template.name == "rbac.yaml"
     ]
     return {path: _HEADER + "---\n".join(documents) for path, documents in result.items()}
 

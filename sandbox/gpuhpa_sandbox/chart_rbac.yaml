@@ -13,6 +13,17 @@ metadata:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: gpuhpa-controller
+  namespace: "gpuhpa"
+  labels:
+    app.kubernetes.io/name: gpuhpa
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "gpuhpa"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: gpuhpa-exporter
   namespace: "gpuhpa"
   labels:
@@ -89,6 +100,90 @@ rules:
     verbs: [get, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuhpa-controller
+  labels:
+    app.kubernetes.io/name: gpuhpa
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "gpuhpa"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [gpuhpa.dev]
+    resources: [jobscalers]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [gpuhpa.dev]
+    resources: [jobscalers/status]
+    verbs: [patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [custom.metrics.k8s.io]
+    resources: [pods/gpu_utilization, pods/gpu_sm_activity, pods/gpu_power_watts]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # To work out what fits and who is waiting.
+  - apiGroups: [""]
+    resources: [pods, nodes, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  # Kinds with /scale. The HPA resizes these, so the controller only reads them.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, paddlejobs]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch]
+  # Kinds without /scale, to which it passes on the HPA's worker count.
+  - apiGroups: [kubeflow.org]
+    resources: [mpijobs, tfjobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [batch, batch.volcano.sh]
+    resources: [jobs]
+    verbs: [list, watch, patch]
+---
+# Whoever may edit a namespace may already create HPAs in it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuhpa-jobscaler-editor
+  labels:
+    app.kubernetes.io/name: gpuhpa
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "gpuhpa"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [gpuhpa.dev]
+    resources: [jobscalers]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuhpa-jobscaler-viewer
+  labels:
+    app.kubernetes.io/name: gpuhpa
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "gpuhpa"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [gpuhpa.dev]
+    resources: [jobscalers]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: gpuhpa
@@ -125,6 +220,24 @@ subjects:
     namespace: gpuhpa
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuhpa-controller
+  labels:
+    app.kubernetes.io/name: gpuhpa
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "gpuhpa"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuhpa-controller
+subjects:
+  - kind: ServiceAccount
+    name: gpuhpa-controller
+    namespace: gpuhpa
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: gpuhpa
@@ -144,6 +257,25 @@ rules:
       - gpuhpa-certificates
       - gpuhpa-exporter-certificate
     verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuhpa-controller
+  namespace: "gpuhpa"
+  labels:
+    app.kubernetes.io/name: gpuhpa
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "gpuhpa"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [gpuhpa-controller]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -181,4 +313,23 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: gpuhpa
+    namespace: gpuhpa
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuhpa-controller
+  namespace: "gpuhpa"
+  labels:
+    app.kubernetes.io/name: gpuhpa
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "gpuhpa"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpuhpa-controller
+subjects:
+  - kind: ServiceAccount
+    name: gpuhpa-controller
     namespace: gpuhpa

@@ -18,7 +18,7 @@ EXPORTER_ONLY = "--set=apis.custom=false"
 EVERYTHING = (
     "--set=exporter.sharedGpus=true,exporter.mig=true,exporter.dra=true,exporter.backend=dcgm"
     ",exporter.dcgmUrl=http://$(HOST_IP):9400/metrics,apis.external=true"
-    ",networkPolicy.enabled=true,dashboards.enabled=true"
+    ",networkPolicy.enabled=true,dashboards.enabled=true,controller.enabled=true"
 )
 FROM_PROMETHEUS = (
     "--set=source=prometheus,prometheus.url=https://prometheus:9090,prometheus.username=gpuhpa"

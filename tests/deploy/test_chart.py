@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from deploy.generate.helm import CHART, ROOT, RenderError
+from gpuhpa_adapter.training.jobs.gangs import COSCHEDULING, VOLCANO
+from gpuhpa_adapter.training.jobs.kinds import KINDS
 from tests.support.chart import PLATFORMS, render_objects
 
 ADAPTER = "Deployment/gpuhpa"
@@ -142,6 +144,26 @@ def test_the_prometheus_source_has_no_daemonset_and_mounts_its_credentials(chart
         assert f"--prometheus-{name}-file={mount['mountPath']}/{name}" in container["args"]
 
 
+def test_the_controller_is_one_switch_and_writes_to_no_pod_group_or_scalable_job(chart, default):
+    assert "controller" not in {item["metadata"]["name"].split("-")[-1] for item in default}
+    rendering = chart(controller={"enabled": True})
+    assert rendering["CustomResourceDefinition/jobscalers.gpuhpa.dev"]
+    assert (
+        rendering.pod("Deployment/gpuhpa-controller")["serviceAccountName"] == "gpuhpa-controller"
+    )
+    granted = {
+        (group, resource): set(rule["verbs"])
+        for rule in rendering["ClusterRole/gpuhpa-controller"]["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+    }
+    for kind in KINDS:
+        needed = {"list", "watch"} if kind.has_scale else {"list", "watch", "patch"}
+        assert granted[kind.resource.group, kind.resource.plural] == needed
+    for gangs in (VOLCANO, COSCHEDULING):
+        assert granted[gangs.group, gangs.plural] == {"list", "watch"}
+
+
 def test_a_node_selector_replaces_the_guess_at_gpu_nodes(chart, default):
     assert "affinity" in default.pod(EXPORTER)
     assert "affinity" not in chart(exporter={"nodeSelector": {"pool": "gpu"}}).pod(EXPORTER)
@@ -203,6 +225,7 @@ def test_without_an_adapter_its_absence_raises_no_alert(chart):
         ("certificates.managed.lifetime=3 months", "/certificates/managed/lifetime"),
         ("adapter.hostNetwork=true", "adapter.port"),
         ("adapter.metricsPort=10250", "adapter.metricsPort"),
+        ("controller.enabled=true,apis.custom=false", "needs apis.custom"),
         ("exporter.backend=dcgm", "exporter.dcgmUrl"),
         ("source=prometheus", "prometheus.url"),
         ("prometheus.url=http://p:9090", "source=prometheus"),

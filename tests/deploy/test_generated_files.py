@@ -11,8 +11,8 @@ from deploy.generate.helm import ROOT
 
 
 def test_generated_files_are_current(helm):
-    expected = dashboards.files() | manifests.files(helm)
-    present = [*dashboards.DASHBOARDS.iterdir(), *manifests.MANIFESTS.iterdir(), *expected]
+    expected = dashboards.files() | manifests.chart_files() | manifests.files(helm)
+    present = [*dashboards.DASHBOARDS.iterdir(), *manifests.MANIFESTS.rglob("*.*"), *expected]
     for path in present:
         assert path.read_text() == expected.get(path), f"run `make generate` for {path}"
 

@@ -80,6 +80,24 @@ exporter:
   extraVolumes: []
   extraVolumeMounts: []
 
+# Runs JobScalers, for training jobs. See docs/training.md.
+controller:
+  enabled: false
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
 certificates:
   # managed (the adapter issues and renews them), cert-manager, or secrets (your own).
   source: managed

@@ -30,6 +30,10 @@
 {{- fail "exporter.backend=dcgm and exporter.dcgmUrl go together." }}
 {{- end }}
 
+{{- if and .Values.controller.enabled (not .Values.apis.custom) }}
+{{- fail "controller.enabled needs apis.custom: JobScalers and their HPAs read load from that API." }}
+{{- end }}
+
 {{- $secrets := .Values.certificates.secrets }}
 {{- if ne .Values.certificates.source "secrets" }}
 {{- range $key, $value := $secrets }}

@@ -55,4 +55,23 @@ spec:
         {{- toYaml . | nindent 8 }}
     {{- end }}
 {{- end }}
+{{- if .Values.controller.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "gpuhpa.metadata" (list . "controller" "gpuhpa-controller") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "gpuhpa.selector" "controller" | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- with $policy.metricsFrom }}
+  ingress:
+    - ports:
+        - port: 9420
+      from:
+        {{- toYaml . | nindent 8 }}
+  {{- end }}
+{{- end }}
 {{- end }}

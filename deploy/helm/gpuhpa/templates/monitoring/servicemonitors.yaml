@@ -1,5 +1,5 @@
 {{- if .Values.serviceMonitors.enabled }}
-{{- $present := dict "adapter" (include "gpuhpa.hasAdapter" .) "exporter" (include "gpuhpa.hasExporter" .) }}
+{{- $present := dict "adapter" (include "gpuhpa.hasAdapter" .) "exporter" (include "gpuhpa.hasExporter" .) "controller" .Values.controller.enabled }}
 {{- range $component, $installed := $present }}
 {{- if $installed }}
 ---
@@ -17,8 +17,8 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ $.Values.serviceMonitors.interval }}
-      {{- if eq $component "exporter" }}
-      # Keeps the workload's namespace, pod and container, rather than the exporter's own.
+      {{- if ne $component "adapter" }}
+      # Keeps the workload's namespace, pod and container, rather than the scraped pod's own.
       honorLabels: true
       {{- end }}
       relabelings:
