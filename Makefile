@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Tests and the demo start the project's commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-install test-node bench lint format generate lock
+.PHONY: install demo test test-install test-node test-training bench lint format generate lock
 
 install: $(INSTALLED)
 
@@ -32,6 +32,14 @@ test-install: $(INSTALLED)
 # The image and the chart on a real kubelet. Skipped, with the reason, without root or containers.
 test-node: $(INSTALLED)
 	$(BIN)/pytest -v tests/node
+
+# The example's script under the real torchrun, and giving way with the default timings.
+test-training: $(INSTALLED) .venv-torch/bin/torchrun
+	$(BIN)/pytest -m slow tests/torchrun tests/cluster/test_training_default_timings.py
+
+.venv-torch/bin/torchrun:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/python -m pip install --quiet torch==2.13.0
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Assembles the control plane, the simulated nodes, the operators and the adapter."""
+"""Assembles the control plane, the simulated nodes, the operators and gpuhpa."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,11 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuhpa_adapter.training.scaler import CRD_FILE
 from gpuhpa_sandbox.adapter import Adapter, install_adapter
 from gpuhpa_sandbox.background import Background
 from gpuhpa_sandbox.control_plane.plane import HPA_SYNC_SECONDS, ControlPlane, start_control_plane
+from gpuhpa_sandbox.controller import Controller
 from gpuhpa_sandbox.operators.kinds import KINDS, minimal_crd
 from gpuhpa_sandbox.operators.operator import Operator
 from gpuhpa_sandbox.simulation.fleet import Fleet
@@ -23,6 +25,7 @@ class Sandbox:
     control_plane: ControlPlane
     fleet: Fleet
     adapter: Adapter
+    controller: Controller
     background: Background
 
     def raise_if_broken(self) -> None:
@@ -32,11 +35,12 @@ class Sandbox:
     async def supervise(self) -> None:
         """Runs until a part of Kubernetes or of the simulation fails.
 
-        People kill an exporter or the adapter to see what happens, so that is only logged.
+        People kill gpuhpa's own processes to see what happens, so that is only logged.
         """
         plane = self.control_plane
         essential = (plane.etcd, plane.api_server, plane.controller_manager, plane.scheduler)
-        ours = [self.adapter.process, *(node.exporter for node in self.fleet.nodes.values())]
+        ours = [node.exporter for node in self.fleet.nodes.values()]
+        ours += [self.adapter.process, self.controller.process]
         while True:
             self.background.raise_if_failed()
             for process in essential:
@@ -53,7 +57,7 @@ def numbered_nodes(count: int, gpus_per_node: int) -> list[NodeSpec]:
 
 @contextlib.asynccontextmanager
 async def populate(plane: ControlPlane, nodes: Sequence[NodeSpec]) -> AsyncIterator[Sandbox]:
-    """Adds the rest to a control plane that has a CRD for each of the KINDS."""
+    """Adds the rest to a control plane that has the CRDs of the JobScaler and of the KINDS."""
     await plane.create_namespace(NAMESPACE)
     background = Background()
     fleet = Fleet(plane.client, plane.processes, background)
@@ -64,7 +68,10 @@ async def populate(plane: ControlPlane, nodes: Sequence[NodeSpec]) -> AsyncItera
             adapter = starting.create_task(install_adapter(plane))
             for spec in nodes:
                 starting.create_task(fleet.add(spec))
-        yield Sandbox(plane, fleet, adapter.result(), background)
+        # Its rights came with the adapter's.
+        controller = await Controller.start(plane)
+        await controller.wait_for_a_leader()
+        yield Sandbox(plane, fleet, adapter.result(), controller, background)
     finally:
         await background.close()
         fleet.close()
@@ -74,9 +81,10 @@ async def populate(plane: ControlPlane, nodes: Sequence[NodeSpec]) -> AsyncItera
 async def start_sandbox(
     directory: Path, nodes: Sequence[NodeSpec], hpa_sync_seconds: int = HPA_SYNC_SECONDS
 ) -> AsyncIterator[Sandbox]:
-    crds = [minimal_crd(kind) for kind in KINDS]
     async with (
-        start_control_plane(directory, crds, hpa_sync_seconds) as plane,
+        start_control_plane(
+            directory, [CRD_FILE, *map(minimal_crd, KINDS)], hpa_sync_seconds
+        ) as plane,
         populate(plane, nodes) as sandbox,
     ):
         yield sandbox

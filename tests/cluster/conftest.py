@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuhpa_adapter.training.scaler import CRD_FILE
 from gpuhpa_sandbox.control_plane.plane import start_control_plane
 from gpuhpa_sandbox.operators.kinds import KINDS, minimal_crd
 from gpuhpa_sandbox.sandbox import numbered_nodes, populate
@@ -49,7 +50,7 @@ async def control_plane(tmp_path_factory, pytestconfig):
     real = sorted(REAL_CRDS.glob("*.yaml"))
     have = {path.stem for path in real}
     minimal = [minimal_crd(kind) for kind in KINDS if f"{kind.group}_{kind.plural}" not in have]
-    async with start_control_plane(directory, real + minimal) as plane:
+    async with start_control_plane(directory, [*real, *minimal, CRD_FILE]) as plane:
         yield plane
 
 

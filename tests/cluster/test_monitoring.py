@@ -13,11 +13,13 @@ import yaml
 
 from deploy.generate.dashboards import DASHBOARDS
 from deploy.generate.helm import CHART, ROOT
+from gpuhpa_adapter.training.scaler import ALLOW_UNSAFE
 from gpuhpa_sandbox.processes import free_port
 from tests.support import workloads
 from tests.support.kube_state_metrics import kube_state_metrics
 from tests.support.namespaces import Namespaces
 from tests.support.prometheus import check_metrics, running_prometheus, scrape_job
+from tests.support.training import job_scaler
 from tests.support.waiting import eventually
 
 GIB = 2**30
@@ -57,6 +59,10 @@ EXPECTED = {
         "GPU memory by namespace": [100 * GIB],
         "Load by node": Total(1.6 / 8),
         "Power by node": Total(16 * 70 + 6 * 160),
+        "Workers and bounds": [1, 2, 5],
+        "Load by job": Between(0.77, 0.8),
+        "Resizes": [0],
+        "Conditions": [1, 1],
     },
     "gpuhpa-workload": {
         "Load": [0.8],
@@ -114,6 +120,7 @@ def scrape_jobs(sandbox, adapter, state_metrics, honor_labels):
     return [
         {"job_name": "gpuhpa-exporter", "honor_labels": honor_labels, "static_configs": exporters},
         scrape_job("gpuhpa-adapter", adapter, labels={"namespace": "gpuhpa"}),
+        scrape_job("gpuhpa-controller", sandbox.controller.metrics_address, honor_labels=True),
         scrape_job("kube-state-metrics", state_metrics),
     ]
 
@@ -124,10 +131,11 @@ async def scene(shared_sandbox, kube):
         namespaces = Namespaces(shared_sandbox.control_plane)
         stack.push_async_callback(namespaces.remove_all)
         namespace = await namespaces.create("monitoring")
-        busy = workloads.deployment("inference", 2, workloads.loaded(80))
+        busy = workloads.deployment("inference", 2, workloads.loaded(80) | {ALLOW_UNSAFE: "true"})
         hpa = workloads.hpa(busy, workloads.pods_metric(75), max_replicas=5)
+        dry_run = job_scaler(busy, 1, 5, target=75, dryRun=True)
         idle = workloads.pod("notebook", workloads.loaded(0), gpus=3)
-        await workloads.create(kube, namespace, busy, hpa, idle)
+        await workloads.create(kube, namespace, busy, hpa, idle, dry_run)
 
         adapter = f"127.0.0.1:{free_port()}"
         await shared_sandbox.adapter.restart(f"--metrics-listen={adapter}")
@@ -203,8 +211,9 @@ async def test_each_alert_reads_real_series_and_none_is_raised(scene):
 
 async def test_promtool_accepts_the_metrics(scene, sandbox):
     exporters = [node.exporter_url for node in sandbox.fleet.nodes.values()]
+    controller = f"http://{sandbox.controller.metrics_address}"
     async with aiohttp.ClientSession(raise_for_status=True) as session:
-        for url in (f"http://{scene.adapter}", *exporters):
+        for url in (f"http://{scene.adapter}", controller, *exporters):
             await check_metrics(await (await session.get(f"{url}/metrics")).text())
 
 

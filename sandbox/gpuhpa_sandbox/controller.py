@@ -1,0 +1,61 @@
+"""Runs the real `gpuhpa controller`, with the chart's rights and shortened timings."""
+
+from collections.abc import Sequence
+
+from gpuhpa_adapter.training.controller.lease import NAME
+from gpuhpa_adapter.training.planner.history import Timings
+from gpuhpa_common.kube.client import KubeError
+from gpuhpa_sandbox.control_plane.plane import ControlPlane
+from gpuhpa_sandbox.processes import Process, free_port, python_command
+from gpuhpa_sandbox.simulation.node import NAMESPACE
+
+# A reading is still a 15 s mean, so a dip in load looks about that much longer than it was.
+TIMINGS = Timings(shrink_after=30, grow_after=2, settle_time=10, pending_timeout=20)
+_TIMING_FLAGS = (
+    f"--shrink-after={TIMINGS.shrink_after}s",
+    f"--grow-after={TIMINGS.grow_after}s",
+    f"--settle-time={TIMINGS.settle_time}s",
+    f"--pending-timeout={TIMINGS.pending_timeout}s",
+    "--interval=1s",
+    "--lease-duration=8s",
+)
+_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{NAME}"
+
+
+class Controller:
+    """One replica."""
+
+    def __init__(self, plane: ControlPlane, process: Process, metrics_address: str) -> None:
+        self._plane = plane
+        self.process = process
+        self.metrics_address = metrics_address
+
+    @classmethod
+    async def start(
+        cls,
+        plane: ControlPlane,
+        name: str = "controller",
+        timing_flags: Sequence[str] = _TIMING_FLAGS,
+    ) -> "Controller":
+        kubeconfig = await plane.kubeconfig_for_service_account(NAMESPACE, NAME)
+        address = f"127.0.0.1:{free_port()}"
+        command = [
+            *python_command("gpuhpa", "gpuhpa_adapter.cli.main"),
+            "controller",
+            f"--kubeconfig={kubeconfig}",
+            f"--metrics-listen={address}",
+            *timing_flags,
+        ]
+        process = plane.processes.add(name, command)
+        process.start()
+        return cls(plane, process, address)
+
+    async def leader(self) -> str | None:
+        try:
+            lease = await self._plane.client.get(_LEASE)
+        except KubeError:
+            return None
+        return str(lease["spec"].get("holderIdentity", "")) or None
+
+    async def wait_for_a_leader(self) -> None:
+        await self.process.wait_until(self.leader, "take the Lease")
