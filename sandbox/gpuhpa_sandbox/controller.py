@@ -46,7 +46,8 @@ class Controller:
             f"--metrics-listen={address}",
             *timing_flags,
         ]
-        process = plane.processes.add(name, command)
+        # As for the adapter, a kill would leave its unpacked kubeconfig behind.
+        process = plane.processes.add(name, command, {"TMPDIR": str(plane.directory / "pki")})
         process.start()
         return cls(plane, process, address)
 

@@ -87,8 +87,11 @@ class Operator:
         for pod in pods:
             if not missing.pop(pod.metadata.name, None) and not pod.metadata.deletion_timestamp:
                 await self._client.delete(pod.path)
-        for body in missing.values():
-            await self._client.create(f"/api/v1/namespaces/{job.metadata.namespace}/pods", body)
+        namespace = job.metadata.namespace
+        for name, body in missing.items():
+            created = await self._client.create(f"/api/v1/namespaces/{namespace}/pods", body)
+            # A second attempt, made before the watch shows the pod, would fail yet use up quota.
+            self._pods.items.setdefault((namespace, name), msgspec.convert(created, Pod))
 
 
 def _contains(whole: object, part: object) -> bool:
