@@ -62,7 +62,21 @@ def test_a_job_that_works_through_a_list_keeps_its_completions():
     manifests = example("batch-job")
     manifests[1]["spec"]["completions"] = 5
     subject = World(node("n0"), *manifests).outcome().subject
-    assert (subject.workload.count_paths, subject.maximum) == (("/spec/parallelism",), 5)
+    assert (subject.workload.count_paths, subject.maximum) == (("/spec/parallelism",), 4)
+
+
+def test_an_indexed_job_is_left_alone_once_a_rank_has_ended():
+    manifests = example("batch-job")
+    manifests[1]["status"] = {"succeeded": 1}
+    assert ready(World(node("n0"), *manifests)).reason == "Finished"
+
+
+def test_pods_with_unknown_labels_are_not_taken_for_missing_workers():
+    job = mpi_job("job", 8)
+    world = World(node("n0"), job, job_scaler(job))
+    for each in world.run(job, *["n0"] * 8):
+        each["metadata"]["labels"] = {"mpi-job-name": "job"}
+    assert "does not label its pods training.kubeflow.org/job-name=job" in ready(world).message
 
 
 def test_a_leader_worker_set_grows_by_whole_groups():

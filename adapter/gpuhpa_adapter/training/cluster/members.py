@@ -30,10 +30,13 @@ class Members:
 
 
 def find_members(snapshot: Snapshot, workload: Workload) -> Members:
-    """Raises ValueError for a template that no pod could be made from."""
+    """Raises ValueError for a template that makes no pod, and for pods that cannot be told."""
     namespace, per_worker = workload.metadata.namespace, len(workload.pods)
     pods = snapshot.select(namespace, workload.pod_selector)
     measured = set(snapshot.select(namespace, workload.selector))
+    if not pods and workload.metadata.uid in snapshot.owners_of_gpu_pods:
+        # Its workers would all seem to be missing, and the job would be shrunk for it.
+        raise ValueError(f"its operator does not label its pods {workload.pod_selector}")
     workers = set(pods) if per_worker > 1 else measured
     placed = _placed_workers(workload, workers, measured)
     others = [pod for pod in pods if pod not in workers]

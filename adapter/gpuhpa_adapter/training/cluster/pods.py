@@ -1,5 +1,6 @@
 """Every pod that has not finished, slimmed, with running totals so that a pass need not add up."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ class Pod:
     uid: str
     created: str
     labels: dict[str, str]
+    # The UID of its first owner.
+    owner: str
     footprint: Footprint
     # Where it is, or where the scheduler is evicting pods for it. Empty while it waits.
     node: str
@@ -93,6 +96,7 @@ def _slim(pod: PodObject) -> Pod:
         uid=metadata.uid,
         created=metadata.creation_timestamp or "",
         labels=metadata.labels,
+        owner=sys.intern(next((each.uid for each in metadata.owner_references), "")),
         footprint=size,
         node=node,
         started=pod.status.phase != "Pending",

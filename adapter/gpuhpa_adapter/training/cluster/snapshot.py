@@ -69,6 +69,11 @@ class Snapshot:
         return min((each.value for each in classes if each.global_default), default=0)
 
     @cached_property
+    def owners_of_gpu_pods(self) -> set[str]:
+        pods = (pod for pods in self.pods.by_namespace.values() for pod in pods.values())
+        return {pod.owner for pod in pods if pod.footprint.gpus and pod.gone_by is None}
+
+    @cached_property
     def quotas_by_namespace(self) -> Mapping[str, list[ResourceQuota]]:
         grouped = defaultdict(list)
         for (namespace, _), quota in self.resource_quotas.items():

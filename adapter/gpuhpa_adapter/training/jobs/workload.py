@@ -117,11 +117,16 @@ def read_workload(kind: Kind, job: JobObject) -> Workload:
     minimum = elastic.min_replicas or elastic.max_replicas
     maximum = elastic.max_replicas or elastic.min_replicas
     pinned = kind.elastic_field == "elasticPolicy" and minimum == maximum
-    if spec.get("completionMode") == "Indexed" and spec.get("completions") == worker.replicas:
+    indexed = spec.get("completionMode") == "Indexed"
+    ranked = indexed and spec.get("completions") == worker.replicas
+    if ranked:
         # Here each index is a rank, and Kubernetes lets the two change only together.
         count_paths += ("/spec/completions",)
     elif "completions" in spec:
-        maximum = spec["completions"]
+        # At parallelism = completions, its list of work would be taken for ranks and cut short.
+        maximum = max(1, spec["completions"] - indexed)
+    # Once a rank has ended, a shrink would remove those that have not.
+    winding_up = ranked and bool(status.get("succeeded"))
     phase = (status.get("state") or {}).get("phase")
     pod_selector = _select(kind.job_labels, job, worker, spec.get("selector") or {})
     selector = pod_selector.requirements + _select(kind.worker_labels, job, worker, {}).requirements
@@ -142,7 +147,7 @@ def read_workload(kind: Kind, job: JobObject) -> Workload:
         managed_by=run.managed_by or settings.managed_by,
         makes_hpa=kind.makes_hpa and bool(elastic.metrics),
         suspended=run.suspend or settings.suspend or phase in _VOLCANO_SUSPENDED,
-        finished=_has_ended(status) or phase in _VOLCANO_ENDED,
+        finished=_has_ended(status) or phase in _VOLCANO_ENDED or winding_up,
     )
 
 
