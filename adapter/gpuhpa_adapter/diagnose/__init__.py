@@ -1,0 +1,1 @@
+"""The HPA's arithmetic, and the checks behind explain, doctor and top."""

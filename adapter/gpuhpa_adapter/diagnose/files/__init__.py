@@ -1,0 +1,1 @@
+"""Reading the YAML and JSON files that users write."""

@@ -1,0 +1,1 @@
+"""The HorizontalPodAutoscaler controller of Kubernetes 1.34, as pure functions."""
