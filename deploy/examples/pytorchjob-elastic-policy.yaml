@@ -4,6 +4,10 @@ apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:
   name: elastic
+  annotations:
+    # A plain HPA suits a job only if more workers lower each one's load. Synchronous training
+    # stays busy at any size: remove this and use a JobScaler for it.
+    gpuhpa.dev/allow-plain-hpa: "true"
 spec:
   elasticPolicy:
     rdzvBackend: c10d

@@ -27,6 +27,10 @@ apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
   name: finetune
+  annotations:
+    # A plain HPA suits a job only if more workers lower each one's load. Synchronous training
+    # stays busy at any size: remove this and use a JobScaler for it.
+    gpuhpa.dev/allow-plain-hpa: "true"
 spec:
   scaleTargetRef: {apiVersion: kubeflow.org/v1, kind: PyTorchJob, name: finetune}
   # Keep these within the job's `elasticPolicy`.

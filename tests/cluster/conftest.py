@@ -13,6 +13,7 @@ from gpuhpa_sandbox.control_plane.plane import start_control_plane
 from gpuhpa_sandbox.operators.kinds import KINDS, minimal_crd
 from gpuhpa_sandbox.sandbox import numbered_nodes, populate
 from gpuhpa_sandbox.simulation.node import NodeSpec
+from tests.support.hpa_cases import STILL_TARGET_CRD
 from tests.support.namespaces import Namespaces
 
 HERE = Path(__file__).parent
@@ -50,7 +51,9 @@ async def control_plane(tmp_path_factory, pytestconfig):
     real = sorted(REAL_CRDS.glob("*.yaml"))
     have = {path.stem for path in real}
     minimal = [minimal_crd(kind) for kind in KINDS if f"{kind.group}_{kind.plural}" not in have]
-    async with start_control_plane(directory, [*real, *minimal, CRD_FILE]) as plane:
+    async with start_control_plane(
+        directory, [*real, *minimal, CRD_FILE, STILL_TARGET_CRD]
+    ) as plane:
         yield plane
 
 

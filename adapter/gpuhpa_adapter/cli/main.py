@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuhpa_adapter.cli.controller import controller
+from gpuhpa_adapter.cli.diagnose import doctor, explain, top
 from gpuhpa_adapter.cli.serve import serve
 
 app = typer.Typer(
@@ -16,6 +17,9 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(controller)
+app.command()(explain)
+app.command()(doctor)
+app.command()(top)
 
 
 def _print_version(wanted: bool) -> None:

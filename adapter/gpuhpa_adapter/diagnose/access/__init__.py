@@ -1,0 +1,1 @@
+"""Reads a cluster with the user's own rights."""

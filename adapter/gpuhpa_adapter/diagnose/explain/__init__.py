@@ -1,0 +1,1 @@
+"""Why an HPA or a JobScaler does what it does."""

@@ -1,0 +1,115 @@
+"""`explain -f`: finds the autoscalers in manifest files, and reports each finding's line."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from gpuhpa_adapter.diagnose.explain.declared import Declared, Manifest, check_declared, declared_in
+from gpuhpa_adapter.diagnose.files.documents import Document, FileError, read_documents, read_file
+from gpuhpa_adapter.diagnose.files.fields import FieldError, Fields
+from gpuhpa_adapter.diagnose.findings import Code, Finding, blocking
+from gpuhpa_adapter.diagnose.hpa.spec import Reference
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_EMPTY = "it holds no manifest"
+
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    file: str
+    line: int
+    subject: str
+    finding: Finding
+
+
+@dataclass(slots=True)
+class Result:
+    checked: int = 0
+    findings: list[Located] = field(default_factory=list)
+    errors: list[FileError] = field(default_factory=list)
+
+    def add(self, manifest: Manifest, finding: Finding) -> None:
+        document = manifest.document
+        line = document.line(finding.path or manifest.fields.path)
+        self.findings.append(Located(document.file, line, str(manifest.reference), finding))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "checked": self.checked,
+            "findings": [
+                {"file": f.file, "line": f.line, "object": f.subject, **f.finding.to_json()}
+                for f in self.findings
+            ],
+            "errors": [{"file": e.file, "line": e.line, "message": e.problem} for e in self.errors],
+        }
+
+
+def check_files(paths: Sequence[Path], namespace: str, stdin: BinaryIO) -> Result:
+    """The files are one set, so a target may be in another file than its autoscaler."""
+    result = Result()
+    manifests: list[Manifest] = []
+    empty: list[FileError] = []
+    for path in dict.fromkeys(file for given in paths for file in _files(given)):
+        try:
+            documents = read_documents("<stdin>", stdin) if str(path) == "-" else read_file(path)
+            if not documents:
+                empty.append(FileError("<stdin>" if str(path) == "-" else str(path), None, _EMPTY))
+            manifests += [found for each in documents for found in _manifests(each, namespace)]
+        except FileError as error:
+            result.errors.append(error)
+    # No input at all usually means that the command which made it failed.
+    if not manifests:
+        result.errors += empty
+
+    declared: list[Declared] = []
+    for manifest in manifests:
+        try:
+            if found := declared_in(manifest):
+                declared.append(found)
+        except FieldError as error:
+            result.checked += 1
+            fix = "Correct it, or the cluster will refuse or misread it."
+            result.add(manifest, blocking(Code.INVALID_SPEC, f"{error}", fix, error.path))
+    result.checked += len(declared)
+    for manifest, finding in check_declared(declared, manifests):
+        result.add(manifest, finding)
+    result.findings.sort(key=lambda each: (each.file, each.line))
+    return result
+
+
+def _files(path: Path) -> list[Path]:
+    try:
+        files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)
+    except OSError:
+        files = []
+    # Reading a folder that holds no manifest then fails, and names it.
+    return files or [path]
+
+
+def _manifests(document: Document, namespace: str) -> list[Manifest]:
+    try:
+        if not isinstance(document.value, list):
+            return list(_flatten(document, Fields(document.value), namespace))
+        items = (Fields(item, (index,)) for index, item in enumerate(document.value))
+        return [manifest for item in items for manifest in _flatten(document, item, namespace)]
+    except FieldError as error:
+        problem = f"this is not a Kubernetes object: {error}"
+        raise FileError(document.file, document.line(error.path), problem) from None
+
+
+def _flatten(
+    document: Document, fields: Fields, namespace: str, inherited: Reference | None = None
+) -> Iterator[Manifest]:
+    """The items of a typed list, as the API returns it, do not repeat their kind."""
+    api_version = fields.text("apiVersion", inherited.api_version if inherited else None)
+    kind = fields.text("kind", (inherited and inherited.kind) or None)
+    if kind.endswith("List") and "items" in fields.raw:
+        for item in fields.children("items"):
+            item_type = Reference(api_version, kind.removesuffix("List"), "")
+            yield from _flatten(document, item, namespace, item_type)
+        return
+    metadata = fields.child("metadata", optional=True)
+    name = metadata.text("name", metadata.text("generateName", ""))
+    home = metadata.text("namespace", "") or namespace
+    yield Manifest(document, fields, Reference(api_version, kind, name), home)

@@ -1,0 +1,28 @@
+"""Numbers and names as they read in a sentence."""
+
+from collections.abc import Sequence
+
+from gpuhpa_common import catalogue
+
+PERCENT_METRICS = frozenset(
+    {
+        catalogue.UTILIZATION,
+        catalogue.SM_ACTIVITY,
+        catalogue.TENSOR_ACTIVITY,
+        catalogue.MEMORY_USED_PERCENT,
+    }
+)
+
+
+def amount(thousandths: float) -> str:
+    """19.6 where kubectl prints 19600m."""
+    return f"{thousandths / 1000:.3f}".rstrip("0").rstrip(".")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
