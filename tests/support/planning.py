@@ -156,7 +156,9 @@ class ToyCluster:
             window = decision.behavior[direction]["stabilizationWindowSeconds"]
             return [size for at, size in job.recommendations[-70:] if self.now - at <= window]
 
-        size = max(job.size, min(recent("scaleUp")))
+        size = job.size
+        if decision.behavior["scaleUp"]["selectPolicy"] != "Disabled":
+            size = max(size, min(recent("scaleUp")))
         if decision.behavior["scaleDown"]["selectPolicy"] != "Disabled":
             size = min(size, max(recent("scaleDown")))
         return min(max(size, decision.floor), decision.ceiling)

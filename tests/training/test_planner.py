@@ -180,6 +180,36 @@ def test_equal_jobs_settle_on_equal_shares(gpus):
     assert len(first.sizes) <= 2
 
 
+def test_a_fair_share_is_given_up_only_when_needed_and_then_at_once():
+    first, second = ToyJob("first", size=48, maximum=48), ToyJob("second")
+    cluster = ToyCluster(machines(8), first, second)
+    for _ in range(100):
+        if cluster.run(15) and first.sizes:
+            break
+    # 16 GPUs were free, so the second job had to be within a step of using them all.
+    assert second.size * 100 / 70 > 16
+    cluster.run(900)
+    assert (first.sizes, second.size) == ([32], 32)
+
+
+def test_after_a_growth_the_next_waits_until_the_job_has_been_back_at_work():
+    job = ToyJob("job")
+    cluster = ToyCluster(machines(4), job)
+
+    def may_grow_after(seconds, load):
+        job.load = load
+        return cluster.run(seconds).decisions["job"].behavior["scaleUp"]["selectPolicy"] == "Max"
+
+    while not job.sizes:
+        assert may_grow_after(15, 100)
+    assert not may_grow_after(60, None)
+    assert not may_grow_after(60, 0)
+    assert not may_grow_after(15, 70)
+    assert may_grow_after(15, 70)
+    # A later checkpoint leaves growth on, so the HPA goes on working if the controller dies.
+    assert may_grow_after(60, 0)
+
+
 def test_shares_are_equal_in_gpus_not_in_workers():
     small, large = ToyJob("small", size=32), ToyJob("large", size=1, worker=shape(4))
     ToyCluster(machines(4), small, large).run(1800)

@@ -87,11 +87,14 @@ class History:
     record: Record
     watch: Watch = field(default_factory=Watch)
     progress: Streak = field(default_factory=Streak)
+    # From a growth until the job has worked for `grow_after`: the last time that it did not.
+    stalled_at: float | None = None
 
 
 def observe(history: History | None, job: Job, now: float, timings: Timings) -> History:
     history = history or History(Record(job.size, job.size))
     record, watch = history.record, history.watch
+    stalled_at = now if job.size > record.size else history.stalled_at
     if job.size != record.size:
         record, watch = _after_resize(record, watch, job, now)
     if now - watch.last_reading_at > timings.settle_time:
@@ -100,7 +103,13 @@ def observe(history: History | None, job: Job, now: float, timings: Timings) -> 
         watch = _extend_watch(watch, record, job.load, job.target, now, timings)
         record = _draw_conclusions(record, watch, now, timings)
     progress = history.progress.extend((job.size, len(job.placed), job.started), now)
-    return History(_track_pending(record, job, now - progress.since, now, timings), watch, progress)
+    record = _track_pending(record, job, now - progress.since, now, timings)
+    if stalled_at is not None:
+        if job.load is None or job.started < job.size or watch.activity.what is Activity.IDLE:
+            stalled_at = now
+        elif now - stalled_at >= timings.grow_after:
+            stalled_at = None
+    return History(record, watch, progress, stalled_at)
 
 
 def looks_hung(load: Load) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuhpa_adapter.training.planner.history import Activity, History, Timings, observe
-from gpuhpa_adapter.training.planner.shares import Demand, Share, divide
+from gpuhpa_adapter.training.planner.shares import Demand, Share, divide_lazily
 from gpuhpa_adapter.training.planner.view import Cluster, Job
 
 # Keeps a JobScaler's status small. More than this are still passed over until a restart.
@@ -59,7 +59,7 @@ def plan(cluster: Cluster, memory: Memory, now: float, timings: Timings) -> Plan
         job.key: observe(memory.jobs.get(job.key), job, now, timings) for job in cluster.jobs
     }
     passed_over = _passed_over(cluster, memory, now, timings)
-    division = divide(
+    division = divide_lazily(
         replace(cluster, waiting=[work for work in cluster.waiting if work.key not in passed_over]),
         {job.key: _demand(job, histories[job.key]) for job in cluster.jobs},
     )
@@ -148,10 +148,13 @@ def _behavior(job: Job, history: History, now: float, timings: Timings) -> dict[
         now - history.watch.since >= timings.shrink_after
         and history.record.load_before_shrink is None
     )
+    # The HPA grows by the lowest reading in its window, and the first after a stall is part idle.
+    # Waiting until that has left the window makes each step a full one, so there are fewer.
+    may_grow = history.stalled_at is None
     return {
         "scaleUp": {
             "stabilizationWindowSeconds": round(timings.grow_after),
-            "selectPolicy": "Max",
+            "selectPolicy": "Max" if may_grow else "Disabled",
             # No rate limit: each step costs a restart, so it should go all the way.
             "policies": [{"type": "Pods", "value": job.maximum, "periodSeconds": 1}],
         },

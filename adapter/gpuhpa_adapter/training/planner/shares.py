@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -55,6 +56,32 @@ def divide(cluster: Cluster, demands: Mapping[str, Demand]) -> Division:
     for tier in tiers:
         _grow(claims, {each: demands[each.job.key].allowed for each in tier}, by_right=False)
     return Division({each.job.key: _share(each) for each in holdings}, has_room)
+
+
+def divide_lazily(cluster: Cluster, demands: Mapping[str, Demand]) -> Division:
+    """Puts off each fair-share cut until a peer's next step needs it, and then makes all of it.
+
+    The HPA grows a job by a third or so at a time. Cutting as soon as the shares change would
+    restart every large job at every arrival, to free GPUs that then stand empty.
+    """
+    final = divide(cluster, demands)
+    cuts = ((job, final.shares[job.key].cut_by) for job in cluster.jobs)
+    if not any(cut and cut.priority == job.priority for job, cut in cuts):
+        return final
+    modest = {}
+    for job in cluster.jobs:
+        demand, share = demands[job.key], final.shares[job.key]
+        largest_step = math.ceil(job.size * 100 / job.target)
+        modest[job.key] = Demand(
+            wanted=min(demand.wanted, share.workers, largest_step),
+            allowed=min(demand.allowed, max(job.size, share.workers)),
+        )
+    soon = divide(cluster, modest)
+    shares = {
+        key: min(share, final.shares[key], key=lambda each: each.workers) if share.cut_by else share
+        for key, share in soon.shares.items()
+    }
+    return Division(shares, soon.has_room)
 
 
 def count_fitting(cluster: Cluster, worker: Sequence[PodShape], most: int) -> int:
