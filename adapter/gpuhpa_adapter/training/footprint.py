@@ -11,8 +11,10 @@ from gpuhpa_adapter.apitypes.quantity import parse_quantity
 from gpuhpa_adapter.training.objects import PodSpec, Quantities, ResourceRequirements
 from gpuhpa_adapter.training.planner.view import gpus_in
 
-# Kubernetes accepts a pod that asks for 1e400 bytes, and one such pod must not stop the controller.
-_ENORMOUS = re.compile(r"[0-9]+e[0-9]{3,}|[0-9]{41,}.*")
+# Kubernetes accepts 1E+400 bytes and keeps that spelling. One such must not stop the controller.
+_LONG_EXPONENT = re.compile(r"\+?(?:[0-9]+\.?[0-9]*|\.[0-9]+)[eE][+-]?[0-9]{3,}")
+_LONG_NUMBER = re.compile(r"\+?[0-9]{41,}.*")
+_ENORMOUS = 2**80
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +49,12 @@ def amounts(quantities: Quantities) -> Counter[str]:
 
 @functools.lru_cache(4096)
 def _amount(name: str, value: str | float) -> int:
-    if _ENORMOUS.fullmatch(str(value)):
-        return 2**80
-    is_cpu = name in ("cpu", "requests.cpu", "limits.cpu")
-    return math.ceil(parse_quantity(str(value)) * (1000 if is_cpu else 1))
+    text, scale = str(value), 1000 if name in ("cpu", "requests.cpu", "limits.cpu") else 1
+    if _LONG_EXPONENT.fullmatch(text):
+        return math.ceil(min(float(text) * scale, _ENORMOUS))
+    if _LONG_NUMBER.fullmatch(text):
+        return _ENORMOUS
+    return math.ceil(parse_quantity(text) * scale)
 
 
 @functools.lru_cache(4096)

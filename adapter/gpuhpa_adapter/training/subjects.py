@@ -133,8 +133,13 @@ def _weigh(
     floor = max(spec.min_replicas, workload.minimum or 0, gangs.gang_floor(workload, groups))
     if floor * len(workload.pods) > MOST_PODS:
         raise ValueError(f"its minimum of {floor} workers makes more than {MOST_PODS} pods")
+    if workload.work_items is not None and max(floor, workload.size) >= workload.work_items:
+        raise ValueError(
+            f"keep parallelism and minReplicas under its {workload.work_items} completions, "
+            "or its indexes would be taken for ranks and their number changed"
+        )
     maximum = max(floor, min(spec.max_replicas, workload.maximum or spec.max_replicas))
     advice = None
     if any(gangs.follows_size(workload, group) for group in groups):
-        advice = gangs.gang_advice(workload, floor, snapshot.priority_of)
+        advice = gangs.gang_advice(workload, floor, snapshot.priority_of_template)
     return Scalable(scaler, hpa, workload, members, floor, maximum, hazards, advice)

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gpuhpa_adapter.training.cluster.pods import Pod
+from gpuhpa_adapter.training.cluster.room import NODE_NAME
 from gpuhpa_adapter.training.cluster.shapes import pod_shape
 from gpuhpa_adapter.training.cluster.snapshot import Snapshot
 from gpuhpa_adapter.training.jobs.gangs import GangKey, gang_named_by
 from gpuhpa_adapter.training.jobs.workload import Workload
-from gpuhpa_adapter.training.objects import PodTemplate
+from gpuhpa_adapter.training.objects import PodSpec, PodTemplate
 from gpuhpa_adapter.training.planner.view import PodShape
 
 
@@ -44,13 +47,14 @@ def find_members(snapshot: Snapshot, workload: Workload) -> Members:
 
     def from_template(template: PodTemplate, labels: dict[str, str]) -> PodShape:
         labels = template.metadata.labels | labels
-        return pod_shape(snapshot, namespace, labels, template.spec, workers)
+        return pod_shape(snapshot, namespace, labels, _pinned(template.spec, template), workers)
 
     # Admission adds defaults, sidecars and tolerations, so a real pod is a better guide.
     newest = max(measured, key=lambda pod: (pod.created, pod.name), default=None)
-    spec = newest.spec if newest and newest.spec else workload.pods[0].spec
+    spec = newest.spec if newest and newest.spec else replace(workload.pods[0].spec, priority=None)
     if newest and per_worker == 1:
-        worker = [pod_shape(snapshot, namespace, newest.labels, spec, workers)]
+        pinned = _pinned(spec, workload.pods[0])
+        worker = [pod_shape(snapshot, namespace, newest.labels, pinned, workers)]
     else:
         labels = {each.key: min(each.values, default="") for each in workload.selector.requirements}
         shapes = {id(template): from_template(template, labels) for template in workload.pods}
@@ -74,6 +78,12 @@ def find_members(snapshot: Snapshot, workload: Workload) -> Members:
             snapshot.gangs_by_owner.get(workload.metadata.uid, ())
         ),
     )
+
+
+def _pinned(spec: PodSpec, template: PodTemplate) -> PodSpec:
+    """Only the template tells a nodeName that was asked for from the scheduler's choice."""
+    name = template.spec.node_name
+    return replace(spec, node_selector=spec.node_selector | {NODE_NAME: name}) if name else spec
 
 
 def _placed_workers(workload: Workload, pods: set[Pod], measured: set[Pod]) -> list[list[Pod]]:

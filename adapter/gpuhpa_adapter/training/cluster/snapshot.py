@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gpuhpa_adapter.apitypes.selectors import Operator, Selector
 from gpuhpa_adapter.training.cluster.pods import Pod, PodIndex
 from gpuhpa_adapter.training.jobs.gangs import GangKey
@@ -62,6 +64,10 @@ class Snapshot:
             return spec.priority
         chosen = self.priority_classes.get(("", spec.priority_class_name))
         return chosen.value if chosen else self._default_priority
+
+    def priority_of_template(self, spec: PodSpec, job_class: str = "") -> int:
+        """Only admission may set a pod's number, so one in a template counts for nothing."""
+        return self.priority_of(replace(spec, priority=None), job_class)
 
     @cached_property
     def _default_priority(self) -> int:

@@ -77,11 +77,13 @@ def _queued(snapshot: Snapshot, name: str, gang: PodGroup) -> Waiting:
         priority = snapshot.priority_of(PodSpec(), spec.priority_class_name)
         return Waiting(name, priority, _split_evenly(snapshot, gang, members))
     shapes: list[PodShape] = []
-    for role in () if workload.suspended else (*workload.companions, workload.worker):
+    at_rest = workload.suspended or workload.finished
+    for role in () if at_rest else (*workload.companions, workload.worker):
         shape = pod_shape(snapshot, namespace, role.template.metadata.labels, role.template.spec)
         shapes += [shape] * min(role.replicas, members - len(shapes))
     job_class = spec.priority_class_name or workload.priority_class
-    return Waiting(name, snapshot.priority_of(workload.pods[0].spec, job_class), shapes[::-1])
+    priority = snapshot.priority_of_template(workload.pods[0].spec, job_class)
+    return Waiting(name, priority, shapes[::-1])
 
 
 def _owners(snapshot: Snapshot, gang: PodGroup) -> Iterator[Workload]:

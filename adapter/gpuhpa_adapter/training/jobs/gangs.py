@@ -27,6 +27,9 @@ def gang_named_by(pod: Metadata, namespace: str) -> GangKey | None:
 
 def follows_size(workload: Workload, gang: PodGroup) -> bool:
     """True where the operator sets the minimum to whatever the job's size is."""
+    # Kubernetes' own kinds have no such operator: Volcano takes their minimum from an annotation.
+    if workload.kind.layout is Layout.SINGLE:
+        return False
     return workload.min_available is None and gang.metadata.is_owned_by(workload.metadata.uid)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuhpa_adapter.apitypes.resources import group_of
 from gpuhpa_adapter.training.footprint import footprint
-from gpuhpa_adapter.training.jobs.kinds import KINDS, NOT_RESIZABLE
+from gpuhpa_adapter.training.jobs.kinds import KINDS, NOT_RESIZABLE, kind_of
 from gpuhpa_adapter.training.jobs.workload import Workload
 from gpuhpa_adapter.training.objects import Reference
 
@@ -38,6 +38,10 @@ def obstacle(workload: Workload) -> Finding | None:
         return Finding("Finished", "the job has finished")
     if workload.suspended or workload.size == 0:
         return Finding("Suspended", "the job is suspended or has no workers")
+    for owner in workload.metadata.owner_references:
+        if kind_of(owner) or (group_of(owner.api_version), owner.kind) in NOT_RESIZABLE:
+            message = f"the job is part of the {owner.kind} {owner.name}, which sets its size"
+            return Finding("NotResizable", message)
     spec = workload.pods[0].spec
     if footprint(spec).gpus:
         return None

@@ -78,6 +78,8 @@ class Workload:
     is_elastic: bool
     minimum: int | None
     maximum: int | None
+    # The length of an Indexed Job's list of work, where its indexes are not ranks.
+    work_items: int | None
     # An explicit gang size, companions included.
     min_available: int | None
     priority_class: str
@@ -112,6 +114,8 @@ def read_workload(kind: Kind, job: JobObject) -> Workload:
     settings = msgspec.convert(spec, _Settings)
     run, elastic = settings.run_policy, settings.elastic_policy
     worker, pods, companions, count_path = _READERS[kind.layout](kind.root, spec)
+    if sum(role.replicas for role in companions) > MOST_PODS:
+        raise ValueError(f"it has more than {MOST_PODS} pods besides its workers")
     count_paths: tuple[str, ...] = (count_path,)
     # Kubeflow copies a lone bound to the other, which pins the size.
     minimum = elastic.min_replicas or elastic.max_replicas
@@ -142,6 +146,7 @@ def read_workload(kind: Kind, job: JobObject) -> Workload:
         is_elastic=not kind.elastic_field or (bool(spec.get(kind.elastic_field)) and not pinned),
         minimum=minimum,
         maximum=maximum,
+        work_items=spec.get("completions") if indexed and not ranked else None,
         min_available=run.scheduling_policy.min_available or settings.min_available,
         priority_class=run.scheduling_policy.priority_class or settings.priority_class_name,
         managed_by=run.managed_by or settings.managed_by,
@@ -183,7 +188,9 @@ def _read_roles(root: str, spec: Mapping[str, Any]) -> _Parts:
 
 
 def _read_tasks(root: str, spec: Mapping[str, Any]) -> _Parts:
-    tasks = msgspec.convert(spec.get(root) or [], list[Role])
+    listed = msgspec.convert(spec.get(root) or [], list[dict[str, Any]])
+    # Volcano leaves out a count of 0.
+    tasks = msgspec.convert([{"replicas": 0} | task for task in listed], list[Role])
     choices = (
         [task for task in tasks if task.name == "worker"]
         or [task for task in tasks if footprint(task.template.spec).gpus]
