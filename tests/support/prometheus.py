@@ -1,26 +1,44 @@
-"""Real Prometheus and promtool: the machine's own if it has them, or else conda-forge's."""
+"""Real Prometheus and promtool: the machine's own, or else fetched into the cache without root."""
 
 import asyncio
 import contextlib
+import fcntl
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import aiohttp
+import pytest
 import yaml
 
 from gpuhpa_sandbox import programs
 from gpuhpa_sandbox.processes import Process, free_port
 
 
-async def program(name):
-    return shutil.which(name) or await programs.install(["prometheus"]) / name
+def _unpack_promtool():
+    """From the distribution's package, because conda-forge's Prometheus comes without it."""
+    root = programs.cache_directory() / "promtool"
+    root.mkdir(parents=True, exist_ok=True)
+    with (root / "lock").open("w") as lock, tempfile.TemporaryDirectory(dir=root) as scratch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (root / "promtool").exists():
+            if not shutil.which("apt-get"):
+                pytest.skip("needs promtool, or apt-get to fetch it with")
+            Path(scratch, "partial").mkdir()
+            apt = ["apt-get", "-qq", f"-oDir::State::Lists={scratch}", f"-oDir::Cache={scratch}"]
+            subprocess.run([*apt, "update"], check=False)
+            # In Debian 12 it is part of the prometheus package.
+            if subprocess.run([*apt, "download", "promtool"], cwd=scratch).returncode:
+                subprocess.run([*apt, "download", "prometheus"], cwd=scratch, check=True)
+            subprocess.run(["dpkg-deb", "-x", *Path(scratch).glob("*.deb"), scratch], check=True)
+            Path(scratch, "usr/bin/promtool").replace(root / "promtool")
+    return root / "promtool"
 
 
 async def promtool(*arguments, text=None):
     """Returns its output, and fails the test if it complains."""
-    command = [await program("promtool"), *arguments]
+    command = [shutil.which("promtool") or await asyncio.to_thread(_unpack_promtool), *arguments]
     result = await asyncio.to_thread(
         subprocess.run, command, input=text, capture_output=True, text=True
     )
@@ -70,7 +88,7 @@ async def running_prometheus(scrape_configs, *, rule_files=(), interval="1s"):
         }
         (directory / "prometheus.yml").write_text(yaml.safe_dump(configuration))
         command = [
-            await program("prometheus"),
+            shutil.which("prometheus") or await programs.install(["prometheus"]) / "prometheus",
             f"--config.file={directory}/prometheus.yml",
             f"--storage.tsdb.path={directory}/data",
             f"--web.listen-address={address}",
