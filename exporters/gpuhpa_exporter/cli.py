@@ -1,23 +1,36 @@
 """The gpuhpa-exporter command."""
 
 import asyncio
+import enum
 import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
 
-from gpuhpa_common.flags import Address, address_option, option
+from gpuhpa_common.flags import Address, address_option, option, parsed_option
 from gpuhpa_common.process import run_until_stopped
 from gpuhpa_common.tls import TlsFiles
 from gpuhpa_exporter.devices.backend import Backend
-from gpuhpa_exporter.devices.nvml import NvmlBackend
-from gpuhpa_exporter.exporter import Settings, run
+from gpuhpa_exporter.exporter import Settings, choose_backend, run
 
 _DEFAULT_LISTEN = Address("", 9400)
 _DEFAULT_SOCKET = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+
+
+class BackendName(enum.StrEnum):
+    NVML = "nvml"
+    DCGM = "dcgm"
+
+
+def _dcgm_url(text: str) -> str:
+    url = urlsplit(text.strip())
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.username:
+        raise ValueError("it must look like http://10.0.0.7:9400/metrics, with no user name")
+    return (url if url.path.strip("/") else url._replace(path="/metrics")).geturl()
 
 
 def _read_flags(
@@ -31,6 +44,31 @@ def _read_flags(
     pod_resources_socket: Annotated[
         Path, option("--pod-resources-socket", help="The kubelet's socket.", readable=False)
     ] = _DEFAULT_SOCKET,
+    backend: Annotated[
+        BackendName, option("--backend", help="What measures the GPUs.")
+    ] = BackendName.NVML,
+    dcgm_url: Annotated[
+        str | None,
+        parsed_option("--dcgm-url", _dcgm_url, metavar="URL", help="This node's dcgm-exporter."),
+    ] = None,
+    proc_root: Annotated[
+        Path | None,
+        option(
+            "--proc-root",
+            help="The host's /proc. Splits shared GPUs by process.",
+            exists=True,
+            file_okay=False,
+        ),
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        option(
+            "--kubeconfig",
+            help="For shared GPUs and DRA. Default: the pod's service account.",
+            exists=True,
+            dir_okay=False,
+        ),
+    ] = None,
     stream_listen: Annotated[
         Address | None,
         address_option("--stream-listen", help="Serve the stream only here, over mutual TLS."),
@@ -47,6 +85,8 @@ def _read_flags(
     once: Annotated[bool, option("--once", help="Print a table of the GPUs and exit.")] = False,
 ) -> None:
     """Measures this node's GPUs, works out which pod holds each, and streams that to gpuhpa."""
+    if (backend is BackendName.DCGM) != bool(dcgm_url):
+        raise typer.BadParameter("--backend dcgm and --dcgm-url go together")
     context.obj.append(
         Settings(
             node_name=node_name or socket.gethostname().lower(),
@@ -55,6 +95,9 @@ def _read_flags(
                 stream_listen, tls_cert_file, tls_private_key_file, client_ca_file
             ),
             pod_resources_socket=pod_resources_socket,
+            dcgm_url=dcgm_url,
+            proc_root=proc_root,
+            kubeconfig=kubeconfig,
             once=once,
         )
     )
@@ -97,7 +140,7 @@ def main(backend: Backend | None = None) -> None:
 
     async def serve(stop: asyncio.Event) -> None:
         nonlocal succeeded
-        succeeded = await run(settings, backend or NvmlBackend(), stop)
+        succeeded = await run(settings, backend or choose_backend(settings), stop)
 
     run_until_stopped(serve)
     sys.exit(0 if succeeded else 1)

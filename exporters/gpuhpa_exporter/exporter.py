@@ -7,8 +7,11 @@ from pathlib import Path
 
 from gpuhpa_common.flags import Address
 from gpuhpa_common.tls import TlsFiles
+from gpuhpa_exporter.attribution.api import NodeApi
 from gpuhpa_exporter.attribution.pod_resources import Kubelet
 from gpuhpa_exporter.devices.backend import Backend
+from gpuhpa_exporter.devices.dcgm import DcgmBackend
+from gpuhpa_exporter.devices.nvml import NvmlBackend, list_gpus
 from gpuhpa_exporter.node import Node
 from gpuhpa_exporter.sampler import Sampler
 from gpuhpa_exporter.server import Server
@@ -24,12 +27,28 @@ class Settings:
     listen: Address
     secure_stream: tuple[Address, TlsFiles] | None
     pod_resources_socket: Path
+    # None reads NVML instead.
+    dcgm_url: str | None
+    proc_root: Path | None
+    kubeconfig: Path | None
     once: bool
+
+
+def choose_backend(settings: Settings) -> Backend:
+    if settings.dcgm_url:
+        return DcgmBackend(settings.dcgm_url, list_gpus)
+    return NvmlBackend(reads_processes=settings.proc_root is not None)
 
 
 async def run(settings: Settings, backend: Backend, stop: asyncio.Event) -> bool:
     """Runs until `stop` is set. With --once, returns whether any GPU could be read."""
-    node = Node(settings.node_name, Sampler(backend), Kubelet(settings.pod_resources_socket))
+    node = Node(
+        settings.node_name,
+        Sampler(backend),
+        Kubelet(settings.pod_resources_socket),
+        NodeApi(settings.node_name, settings.kubeconfig),
+        None if settings.dcgm_url else settings.proc_root,
+    )
     async with asyncio.TaskGroup() as group:
         if settings.once:
             work = _report_once(node, stop)

@@ -30,6 +30,18 @@ _GAUGES = {
     catalogue.POWER_WATTS: _Gauge("power_watts", 1, "Board power"),
     catalogue.TEMPERATURE_CELSIUS: _Gauge("temperature_celsius", 1, "GPU temperature"),
 }
+# By their bits in NVML's mask, which DCGM passes on.
+_THROTTLE_REASONS = {
+    "idle": 0x1,
+    "application_clocks": 0x2,
+    "power_cap": 0x4,
+    "hardware_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "software_thermal": 0x20,
+    "hardware_thermal": 0x40,
+    "power_brake": 0x80,
+    "display_clocks": 0x100,
+}
 _CONTAINER = ("namespace", "pod", "container")
 _DEVICE = ("node", "gpu")
 
@@ -59,7 +71,7 @@ class NodeCollector(Collector):
             "Which container holds which GPU, and how its figures are arrived at",
             (*_CONTAINER, "gpu", "attribution"),
             (
-                ((hold.namespace, hold.pod, container, hold.device_id, attribution(hold)), 1)
+                ((hold.namespace, hold.pod, container, hold.device_id, attribution(hold, now)), 1)
                 for hold in self._node.holds()
                 for container in hold.containers
             ),
@@ -99,6 +111,23 @@ class NodeCollector(Collector):
             "Time that utilization samples account for",
             _DEVICE,
             ((labels, it.sampled_seconds) for labels, it in sampled),
+        )
+        yield _counter(
+            "gpuhpa_gpu_xid_errors_total",
+            "XID errors since the exporter started",
+            (*_DEVICE, "xid"),
+            (((*labels, str(xid)), n) for labels, it in devices for xid, n in it.xids.items()),
+        )
+        yield _gauge(
+            "gpuhpa_gpu_throttled",
+            "Whether the GPU's clocks are lowered for this reason",
+            (*_DEVICE, "reason"),
+            (
+                ((*labels, reason), bool(it.throttle_mask & bit))
+                for labels, it in devices
+                if it.throttle_mask is not None and not it.problem
+                for reason, bit in _THROTTLE_REASONS.items()
+            ),
         )
 
     def _own(self) -> Iterator[Metric]:

@@ -12,17 +12,19 @@ from gpuhpa_common.catalogue import (
     MEMORY_USED_PERCENT,
     METRICS,
     SERIES_RANGES,
+    UTILIZATION,
     Combine,
 )
+from gpuhpa_common.windows import Track
 from gpuhpa_exporter.attribution.holds import Hold
 from gpuhpa_exporter.history import DeviceHistory
 from gpuhpa_exporter.node import Node
-from gpuhpa_exporter.windows import Track
 
 # Metric name to value. What is unknown is absent.
 Figures = dict[str, float]
 
 _MAX_AGE = 10.0
+_HALF_WINDOW = DEFAULT_WINDOW / 2
 _COMBINERS: dict[Combine, Callable[[Sequence[float]], float]] = {
     Combine.MEAN: fmean,
     Combine.SUM: sum,
@@ -31,7 +33,7 @@ _COMBINERS: dict[Combine, Callable[[Sequence[float]], float]] = {
 
 
 def device_figures(
-    device: DeviceHistory, now: float, least_covered: float = DEFAULT_WINDOW / 2
+    device: DeviceHistory, now: float, least_covered: float = _HALF_WINDOW
 ) -> Figures:
     return _figures(device.live_tracks(now), now, -math.inf, least_covered)
 
@@ -49,13 +51,15 @@ def container_figures(node: Node, now: float) -> dict[tuple[str, str, str], Figu
     }
 
 
-def attribution(hold: Hold) -> str:
+def attribution(hold: Hold, now: float) -> str:
     """How the pod's figures for this device are arrived at, or why there are none."""
     if hold.problem:
         return "unresolved"
     if hold.in_doubt:
         return "ambiguous"
-    return "unsplit" if hold.shared else "exclusive"
+    if not hold.shared:
+        return "exclusive"
+    return "split" if UTILIZATION in _own_tracks(hold, now) else "unsplit"
 
 
 def _combine(holds: list[Hold], found: list[DeviceHistory | None], now: float) -> Figures:
@@ -75,10 +79,21 @@ def _combine(holds: list[Hold], found: list[DeviceHistory | None], now: float) -
 
 
 def _hold_figures(hold: Hold, device: DeviceHistory, now: float) -> Figures:
-    if hold.shared:
+    if device.problem:
         return {}
     since = max(hold.since, hold.last_shared)
-    return _figures(device.live_tracks(now), now, since, DEFAULT_WINDOW / 2)
+    alone = {} if hold.shared else _figures(device.live_tracks(now), now, since, _HALF_WINDOW)
+    if now - hold.last_shared > DEFAULT_WINDOW:
+        return alone
+    return alone | _figures(_own_tracks(hold, now), now, hold.since, _HALF_WINDOW)
+
+
+def _own_tracks(hold: Hold, now: float) -> dict[str, Track]:
+    return {
+        series: track
+        for series, track in hold.share.live_tracks(now).items()
+        if hold.share.is_trusted(series, DEFAULT_WINDOW, hold.since)
+    }
 
 
 def _figures(

@@ -1,14 +1,11 @@
 """Builds the frame that adapters are sent."""
 
-import math
-from collections.abc import Mapping
-
-from gpuhpa_common.catalogue import LONGEST_WINDOW
-from gpuhpa_common.frame import Device, Frame, Holding, Readings, Usage, pack_series
+from gpuhpa_common.catalogue import MEMORY_USED_BYTES, UTILIZATION, WINDOWS
+from gpuhpa_common.frame import Device, Frame, Holding
+from gpuhpa_common.usage import is_within_reach, readings_of, usage_of, whole_usage_of
 from gpuhpa_exporter.attribution.holds import Hold
 from gpuhpa_exporter.history import DeviceHistory
 from gpuhpa_exporter.node import Node
-from gpuhpa_exporter.windows import Track
 
 
 def build_frame(node: Node, now: float, wall_time: float) -> Frame:
@@ -26,7 +23,7 @@ def build_frame(node: Node, now: float, wall_time: float) -> Frame:
 def _device(device: DeviceHistory, now: float) -> Device:
     return Device(
         id=device.gpu.id,
-        readings=_readings(device.live_tracks(now), now),
+        readings=readings_of(device.live_tracks(now), now),
         memory_total=device.gpu.memory_total,
         parent=device.gpu.parent,
         partitioned=device.gpu.partitioned,
@@ -42,35 +39,22 @@ def _holding(node: Node, hold: Hold, now: float) -> Holding:
         holding.problem = node.explain(hold) or "the device no longer exists"
         return holding
     tracks = device.live_tracks(now)
-    holding.whole = _since_first_use(tracks, hold.since, hold.first_use.time, now)
-    if _cuts_a_window(hold.since, tracks, now):
-        holding.whole.readings = _readings(tracks, now, hold.since)
-    if hold.shared or _cuts_a_window(hold.last_shared, tracks, now):
+    holding.whole = whole_usage_of(tracks, now, hold.since, hold.first_use.time)
+    if hold.shared or is_within_reach(hold.last_shared, tracks, now):
         holding.shared_age = 0.0 if hold.shared else now - hold.last_shared
-        holding.unsplit_reason = "the exporter does not split GPUs by process"
+        share = hold.share
+        own = usage_of(
+            share.live_tracks(now), now, hold.since, hold.own_first_use.time, share.is_trusted
+        )
+        if own.readings and not device.problem:
+            holding.own = own
+        if not holding.own or not _is_fully_split(hold, now):
+            holding.unsplit_reason = node.obstacle_to_splitting(hold)
     return holding
 
 
-def _since_first_use(
-    tracks: Mapping[str, Track], since: float, first_use: float | None, now: float
-) -> Usage:
-    if first_use is None:
-        return Usage()
-    usage = Usage(first_use_age=now - first_use)
-    if first_use > since and _cuts_a_window(first_use, tracks, now):
-        usage.since_first_use = _readings(tracks, now, first_use)
-    return usage
-
-
-def _cuts_a_window(time: float, tracks: Mapping[str, Track], now: float) -> bool:
-    """Windows end at the newest sample, so those of a stalled series reach further back."""
-    ends = [track.newest for track in tracks.values() if now - track.newest < LONGEST_WINDOW]
-    return time > min(ends, default=now) - LONGEST_WINDOW
-
-
-def _readings(tracks: Mapping[str, Track], now: float, since: float = -math.inf) -> Readings:
-    return {
-        name: pack_series(series)
-        for name, track in tracks.items()
-        if (series := track.series(now, since))
-    }
+def _is_fully_split(hold: Hold, now: float) -> bool:
+    share = hold.share
+    return share.live_tracks(now).keys() >= {UTILIZATION, MEMORY_USED_BYTES} and all(
+        share.is_trusted(UTILIZATION, window, hold.since) for window in WINDOWS.values()
+    )

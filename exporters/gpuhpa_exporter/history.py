@@ -4,8 +4,8 @@ import math
 from collections import Counter, defaultdict
 
 from gpuhpa_common.catalogue import UTILIZATION, is_plausible
+from gpuhpa_common.windows import Track
 from gpuhpa_exporter.devices.backend import Gpu, Reading
-from gpuhpa_exporter.windows import Track
 
 # One failed call does not withdraw a series that was read this recently.
 _BLIP_SECONDS = 3.0
@@ -37,7 +37,7 @@ class DeviceHistory:
             if not is_plausible(series, value):
                 track.skip(time)
                 discarded.append(series)
-                self._implausible[series] = f"the GPU reports {value:.12g}, which is out of range"
+                self._implausible[series] = _describe_implausible(value)
                 continue
             self._implausible.pop(series, None)
             seconds = track.add(value, time, period)
@@ -59,3 +59,9 @@ class DeviceHistory:
             return {}
         absent = self.absent(now)
         return {series: track for series, track in self.tracks.items() if series not in absent}
+
+
+def _describe_implausible(value: float) -> str:
+    if math.isnan(value):
+        return "its source gives a placeholder instead of a number"
+    return f"the GPU reports {value:.12g}, which is out of range"

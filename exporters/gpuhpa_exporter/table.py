@@ -32,9 +32,10 @@ def print_table(node: Node, now: float) -> None:
         figures = device_figures(device, now, least_covered=0)
         values = [_number(figures.get(series), divisor) for _, series, divisor in _COLUMNS]
         total = _number(gpu.memory_total, _GIB)
-        table.add_row(gpu.id, gpu.model, total, *values, _holders(node, device))
+        table.add_row(gpu.id, gpu.model, total, *values, _holders(node, device, now))
         notes += [f"{gpu.id}: {device.problem}"] if device.problem else []
-        notes += [f"{gpu.id}: no {name}: {why}" for name, why in device.absent(now).items()]
+    absences = (device.absent(now).items() for device in node.sampler.devices.values())
+    notes += sorted({f"no {name}: {why}" for absent in absences for name, why in absent})
     notes += [f"{it.namespace}/{it.pod}: {it.problem}" for it in node.holds() if it.problem]
     # Wide enough never to cut an ID short; the terminal wraps what does not fit.
     console = Console(width=1000, markup=False, highlight=False)
@@ -47,11 +48,11 @@ def _number(value: float | None, divisor: int) -> str:
     return "-" if value is None else f"{value / divisor:.1f}"
 
 
-def _holders(node: Node, device: DeviceHistory) -> str:
+def _holders(node: Node, device: DeviceHistory, now: float) -> str:
     if node.kubelet.problem():
         return "unknown"
     holders = [
-        f"{hold.namespace}/{hold.pod} ({', '.join(hold.containers)}; {attribution(hold)})"
+        f"{hold.namespace}/{hold.pod} ({', '.join(hold.containers)}; {attribution(hold, now)})"
         for hold in node.holds()
         if hold.device_id == device.gpu.id
     ]

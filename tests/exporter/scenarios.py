@@ -4,10 +4,10 @@ import pytest
 
 
 def side_by_side(scenario):
-    """Turns `async def test_x(rig)` into a test that runs along with the module's others."""
+    """Turns `async def test_x(rig)` into a test that runs along with all the others."""
 
     async def test(scenarios):
         await scenarios[scenario]
 
     test.scenario = scenario
-    return pytest.mark.xdist_group(scenario.__module__)(test)
+    return pytest.mark.xdist_group("exporter")(test)

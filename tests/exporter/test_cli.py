@@ -23,6 +23,9 @@ def test_flags_also_come_from_the_environment(monkeypatch):
     ("flags", "message"),
     [
         (["--listen", "9400"], "is not HOST:PORT"),
+        (["--backend", "dcgm"], "--backend dcgm and --dcgm-url go together"),
+        (["--backend", "dcgm", "--dcgm-url", "node:9400"], "must look like http://"),
+        (["--proc-root", "/no/such/proc"], "does not exist"),
         (["--tls-cert-file", "a", "--client-ca-file", "b"], "--stream-listen, --tls-private-key"),
     ],
 )

@@ -245,12 +245,16 @@ async def test_once_prints_a_table_with_or_without_kubernetes(rig):
     rig.nvml.set(gpu(0, util=85, used=10 * GIB), gpu(1, error=nvml.GPU_IS_LOST))
     rig.kubelet.pods = [pod("trainer", gpu_uuid(0))]
     result = await run_once(rig)
-    _, row, note = result.stdout.splitlines()
+    _, row, lost, *unsupported = result.stdout.splitlines()
     assert result.returncode == 0
     assert " ".join(row.split()) == (
         f"{gpu_uuid(0)} NVML double 80.0 85.0 - - 10.0 250.0 60.0 team/trainer (main; exclusive)"
     )
-    assert note == "GPU 1: the GPU is lost"
+    assert lost == "GPU 1: the GPU is lost"
+    assert [note.split(":")[0] for note in unsupported] == [
+        "no gpu_sm_activity",
+        "no gpu_tensor_activity",
+    ]
 
     rig.kubelet.stop()
     result = await run_once(rig)

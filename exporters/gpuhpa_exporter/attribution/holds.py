@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from gpuhpa_exporter.attribution.device_ids import Grant
+from gpuhpa_common.windows import Track
+from gpuhpa_exporter.attribution.grants import Grant
 from gpuhpa_exporter.attribution.pod_resources import PluginDevice
-from gpuhpa_exporter.windows import Track
+from gpuhpa_exporter.attribution.shares import Share
 
 
 @dataclass
@@ -31,7 +32,10 @@ class Hold:
     device_id: str
     # When the exporter first saw it, which is never before the pod got the device.
     since: float
+    # Of the device by anyone, and by this pod's own processes.
     first_use: FirstUse
+    own_first_use: FirstUse
+    share: Share = field(default_factory=Share)
     containers: list[str] = field(default_factory=list)
     plugin_devices: frozenset[PluginDevice] = frozenset()
     problem: str | None = None
@@ -56,7 +60,8 @@ class Ledger:
         for grant in grants:
             grouped[grant.assignment.namespace, grant.assignment.pod, grant.device_id].append(grant)
         self._holds = {
-            key: self._holds.get(key) or Hold(*key, now, FirstUse(now)) for key in sorted(grouped)
+            key: self._holds.get(key) or Hold(*key, now, FirstUse(now), FirstUse(now))
+            for key in sorted(grouped)
         }
         self.by_device = {}
         for key, hold in self._holds.items():

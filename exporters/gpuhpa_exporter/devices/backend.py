@@ -35,6 +35,8 @@ class Gpu:
     compute_instance: int | None = None
     # The profile's ID and the first memory slice.
     placement: tuple[int, int] | None = None
+    # Where its UUID is unknown: the namespace, pod and container that the backend says hold it.
+    named_holders: frozenset[tuple[str, str, str]] = frozenset()
 
 
 class Sample(NamedTuple):

@@ -1,108 +1,118 @@
-"""Reads one card."""
+"""Reads one card and its MIG instances."""
 
-import math
+import dataclasses
 import threading
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Sequence
 
 import pynvml
 
-from gpuhpa_common.catalogue import UTILIZATION
-from gpuhpa_exporter.devices.backend import DeviceError, Gpu, Reading, Sample
+from gpuhpa_exporter.devices.backend import DeviceError, Gpu, Reading
 from gpuhpa_exporter.devices.nvml import errors
-from gpuhpa_exporter.devices.nvml.errors import optional
-from gpuhpa_exporter.devices.nvml.gauges import GAUGES, Handle, memory_info
-from gpuhpa_exporter.devices.nvml.utilization import Utilization
+from gpuhpa_exporter.devices.nvml.identity import identify_card, is_partitioned, list_instances
+from gpuhpa_exporter.devices.nvml.probe import FULL_READ_INTERVAL, Probe
+from gpuhpa_exporter.devices.nvml.xids import XidListener
 
-_GAUGE_INTERVAL = 1.0
+_SUBDIVIDED = (
+    "its GPU instance is divided into several compute instances, which the driver measures together"
+)
 
 
 class Card:
     """Even a card's identity is read on its own thread, since any call to a sick card may hang."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, *, reads_processes: bool) -> None:
         self._index = index
+        self._reads_processes = reads_processes
         self._lock = threading.Lock()
         self._closed = False
-        self._device: _Device | None = None
+        self._attached: _AttachedCard | None = None
         self.name = f"GPU {index}"
         self.is_failing = False
 
     @property
     def interval(self) -> float:
-        return self._device.interval if self._device else _GAUGE_INTERVAL
+        attached = self._attached
+        return attached.probe.interval if attached else FULL_READ_INTERVAL
 
     def read(self) -> Sequence[Reading]:
         with self._lock:
             if self._closed:
                 raise DeviceError("NVML is being restarted")
             try:
-                self._device = self._device or _Device(self._index)
-                readings = [self._device.read(time.monotonic(), time.time())]
+                self._attached = self._attached or _AttachedCard(self._index, self._reads_processes)
+                readings = self._attached.read(time.monotonic(), time.time())
             except pynvml.NVMLError as error:
-                self._device, self.is_failing = None, True
-                raise errors.as_device_error(error) from None
+                self.is_failing = True
+                return self._give_up(errors.as_device_error(error))
             self.is_failing = False
             return readings
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            if self._attached:
+                self._attached.close()
+
+    def _give_up(self, error: DeviceError) -> Sequence[Reading]:
+        """Raises, unless there is first an XID to report, as when a card falls off the bus."""
+        attached, self._attached = self._attached, None
+        readings = attached.last_words(str(error)) if attached else []
+        if attached:
+            attached.close()
+        if not readings:
+            raise error
+        return readings
 
 
-class _Device:
-    def __init__(self, index: int) -> None:
-        self._handle = handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        memory = optional(memory_info, handle)
-        self._gpu = Gpu(
-            id=pynvml.nvmlDeviceGetUUID(handle),
-            model=optional(pynvml.nvmlDeviceGetName, handle) or "",
-            memory_total=memory.total if memory else None,
-            index=index,
-            minor=optional(pynvml.nvmlDeviceGetMinorNumber, handle),
-        )
-        self._utilization = Utilization(
-            partial(_buffered_utilization, handle),
-            lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu,
-        )
-        self._failures: dict[str, pynvml.NVMLError] = {}
-        self._gauges_read_at = -math.inf
+class _AttachedCard:
+    def __init__(self, index: int, reads_processes: bool) -> None:
+        self._index = index
+        self._reads_processes = reads_processes
+        self._handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        self.probe = self._probe_for(identify_card(self._handle, index))
+        self._instances: dict[Gpu, Probe] = {}
+        self._xids = XidListener(self._handle)
+        self._last_full_read = -1
 
-    @property
-    def interval(self) -> float:
-        return _GAUGE_INTERVAL if UTILIZATION in self._failures else self._utilization.interval
+    def read(self, now: float, wall_time: float) -> list[Reading]:
+        beat = int(now / FULL_READ_INTERVAL)
+        if beat == self._last_full_read and not self.probe.gpu.partitioned:
+            return [self.probe.read_utilization(now, wall_time)]
+        self._last_full_read = beat
+        if is_partitioned(self._handle) != self.probe.gpu.partitioned:
+            self.probe.close()
+            self.probe = self._probe_for(identify_card(self._handle, self._index))
+        card = self.probe.read_all(self._handle, now, wall_time)
+        instances = self._read_instances(now, wall_time)
+        return [dataclasses.replace(card, xids=self._xids.take()), *instances]
 
-    def read(self, now: float, wall_time: float) -> Reading:
-        samples = self._try(UTILIZATION, partial(self._utilization.sample, now, wall_time))
-        if int(now / _GAUGE_INTERVAL) > self._gauges_read_at:
-            self._gauges_read_at = int(now / _GAUGE_INTERVAL)
-            for series in GAUGES:
-                samples += self._try(series, partial(self._read_gauge, series, now))
-            self._raise_if_nothing_works()
-        absent = {series: errors.describe(error) for series, error in self._failures.items()}
-        return Reading(self._gpu, samples, absent)
-
-    def _read_gauge(self, series: str, now: float) -> list[Sample]:
-        return [Sample(series, GAUGES[series](self._handle), now, _GAUGE_INTERVAL)]
-
-    def _try(self, series: str, read: Callable[[], list[Sample]]) -> list[Sample]:
-        try:
-            samples = read()
-        except pynvml.NVMLError as error:
-            if errors.is_fatal(error):
-                raise
-            self._failures[series] = error.with_traceback(None)
+    def last_words(self, problem: str) -> list[Reading]:
+        if not (xids := self._xids.take()):
             return []
-        self._failures.pop(series, None)
-        return samples
+        instances = [Reading(gpu, problem=problem) for gpu in self._instances]
+        return [Reading(self.probe.gpu, problem=problem, xids=xids), *instances]
 
-    def _raise_if_nothing_works(self) -> None:
-        if self._failures.keys() >= {UTILIZATION, *GAUGES}:
-            raise min(self._failures.values(), key=errors.is_unsupported)
+    def close(self) -> None:
+        self._xids.close()
+        for probe in (self.probe, *self._instances.values()):
+            probe.close()
 
+    def _probe_for(self, gpu: Gpu) -> Probe:
+        return Probe(gpu, self._handle, reads_processes=self._reads_processes)
 
-def _buffered_utilization(handle: Handle, since: int) -> list[tuple[int, int]]:
-    kind = pynvml.NVML_GPU_UTILIZATION_SAMPLES
-    _, samples = optional(pynvml.nvmlDeviceGetSamples, handle, kind, since) or (None, [])
-    return [(sample.timeStamp, sample.sampleValue.uiVal) for sample in samples]
+    def _read_instances(self, now: float, wall_time: float) -> list[Reading]:
+        card = self.probe.gpu
+        handles = list_instances(self._handle, card) if card.partitioned else {}
+        for gpu in self._instances.keys() - handles.keys():
+            self._instances.pop(gpu).close()
+        for gpu in handles.keys() - self._instances.keys():
+            self._instances[gpu] = self._probe_for(gpu)
+        siblings = Counter(gpu.gpu_instance for gpu in handles)
+        return [
+            self._instances[gpu].read_all(handle, now, wall_time)
+            if siblings[gpu.gpu_instance] == 1
+            else Reading(gpu, problem=_SUBDIVIDED)
+            for gpu, handle in handles.items()
+        ]

@@ -34,3 +34,10 @@ GAUGES: dict[str, Callable[[Handle], float]] = {
     POWER_WATTS: lambda handle: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
     TEMPERATURE_CELSIUS: _temperature,
 }
+
+
+def throttle_mask(handle: Handle) -> Any:
+    return newest_supported(
+        lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
+        lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
+    )

@@ -15,7 +15,8 @@ _RESTART_INTERVAL = 5.0
 
 
 class NvmlBackend:
-    def __init__(self) -> None:
+    def __init__(self, *, reads_processes: bool) -> None:
+        self._reads_processes = reads_processes
         self._started_at: float | None = None
         self._cards: list[Card] = []
 
@@ -36,7 +37,9 @@ class NvmlBackend:
         if count != len(self._cards):
             # Indices have shifted.
             self._close_cards()
-            self._cards = [Card(index) for index in range(count)]
+            self._cards = [
+                Card(index, reads_processes=self._reads_processes) for index in range(count)
+            ]
         return list(self._cards)
 
     def _is_spent(self) -> bool:

@@ -16,7 +16,9 @@ _TRIM_SLACK = 30.0
 class Track:
     """Samples as disjoint intervals, with running totals so that any mean costs one search."""
 
-    def __init__(self) -> None:
+    def __init__(self, shortest_window: float = 0.0) -> None:
+        """Samples that are far apart cannot fill a short window, so it is stretched to this."""
+        self._shortest_window = shortest_window
         self._starts = array("d")
         self._ends = array("d")
         self._values = array("d")
@@ -53,7 +55,7 @@ class Track:
         newest = self.newest
         if newest <= since:
             return None
-        opening = max(newest - window, since)
+        opening = max(newest - max(window, self._shortest_window), since)
         first = bisect_right(self._ends, opening)
         start = max(self._starts[first], opening)
         head = self._ends[first] - start

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuhpa_exporter.windows import Track
+from gpuhpa_common.windows import Track
 
 
 def track_of(values, period=1.0, start=1000.0):

@@ -1,0 +1,1 @@
+"""What dcgm-exporter's series mean, whether they come from its page or through Prometheus."""

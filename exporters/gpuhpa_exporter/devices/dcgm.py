@@ -1,0 +1,146 @@
+"""Reads GPUs from the /metrics page of this node's dcgm-exporter."""
+
+import dataclasses
+import http.client
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Iterator, Sequence
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpuhpa_common.dcgm.fields import DeviceKey, device_of
+from gpuhpa_common.dcgm.scrapes import Holder, Interpreter, Row, Snapshot
+from gpuhpa_common.process import describe_error
+from gpuhpa_exporter.devices.backend import DeviceError, Gpu, Reading, Sample
+
+_TIMEOUT = 4.0
+_MAX_PAGE_BYTES = 8 * 2**20
+_INVENTORY_INTERVAL = 4.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Page:
+    rows: list[Row]
+    # By card.
+    models: dict[str, str]
+
+
+def parse_page(text: str) -> Page:
+    page = Page([], {})
+    for name, labels, value in _samples(text):
+        if device := device_of(labels):
+            page.rows.append(Row(name, device, _holder(labels), value))
+            if model := labels.get("modelName"):
+                page.models[device.card] = model
+    return page
+
+
+def _samples(text: str) -> Iterator[tuple[str, dict[str, str], float]]:
+    # A line at a time, so that one bad line costs nothing else. Without the TYPE lines, the
+    # parser also leaves counters' names alone.
+    for line in text.split("\n"):
+        line = line.strip().removeprefix("\ufeff")
+        if line[:5].upper() == "DCGM_":
+            try:
+                (family,) = text_string_to_metric_families(line)
+                (sample,) = family.samples
+                yield sample.name, sample.labels, float(sample.value)
+            except (ValueError, IndexError, OverflowError):
+                continue
+
+
+def _holder(labels: dict[str, str]) -> Holder | None:
+    for keys in (
+        ("namespace", "pod", "container"),
+        ("pod_namespace", "pod_name", "container_name"),
+    ):
+        holder = Holder(*(labels.get(key, "") for key in keys))
+        if holder.pod:
+            return holder
+    return None
+
+
+class DcgmBackend:
+    """Its own single reader. `list_gpus` gives what the page lacks: MIG UUIDs and minor numbers."""
+
+    name = "dcgm-exporter"
+    interval = 2.0
+
+    def __init__(self, url: str, list_gpus: Callable[[], Sequence[Gpu]]) -> None:
+        self._url = url
+        self._list_gpus = list_gpus
+        # It runs on this node, so a proxy is never the way there.
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._interpreter = Interpreter()
+        self._body, self._page = b"", Page([], {})
+        self._inventory: Sequence[Gpu] = ()
+        self._next_inventory = 0.0
+        self._last_xids: dict[DeviceKey, int] = {}
+
+    def readers(self) -> Sequence["DcgmBackend"]:
+        if time.monotonic() >= self._next_inventory:
+            self._inventory = self._list_gpus() or self._inventory
+            self._next_inventory = time.monotonic() + _INVENTORY_INTERVAL
+        return [self]
+
+    def read(self) -> Sequence[Reading]:
+        body = self._fetch()
+        now = time.monotonic()
+        if body != self._body:
+            self._body, self._page = body, parse_page(body.decode(errors="replace"))
+        if not self._page.rows:
+            raise DeviceError(f"{self._url} has no DCGM series with a GPU's UUID")
+        snapshots = self._interpreter.read(self._page.rows, now)
+        return [self._reading(key, snapshot, now) for key, snapshot in snapshots.items()]
+
+    def _fetch(self) -> bytes:
+        try:
+            with self._opener.open(self._url, timeout=_TIMEOUT) as response:
+                body: bytes = response.read(_MAX_PAGE_BYTES + 1)
+                unread = response.length
+        except urllib.error.HTTPError as error:
+            error.close()
+            raise DeviceError(f"{self._url} answers with HTTP {error.code}") from None
+        except (OSError, http.client.HTTPException) as error:
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            reason = describe_error(cause) if isinstance(cause, Exception) else cause
+            raise DeviceError(f"cannot read {self._url}: {reason}") from None
+        if len(body) > _MAX_PAGE_BYTES:
+            raise DeviceError(f"{self._url} is over {_MAX_PAGE_BYTES // 2**20} MiB")
+        if unread:
+            # Its last line could read 8 for 85.
+            raise DeviceError(f"{self._url} broke off in the middle of the page")
+        return body
+
+    def _reading(self, key: DeviceKey, snapshot: Snapshot, now: float) -> Reading:
+        values = {} if snapshot.problem else snapshot.values
+        return Reading(
+            self._identify(key, snapshot),
+            [Sample(series, value, now, self.interval) for series, value in values.items()],
+            snapshot.absent,
+            snapshot.problem,
+            xids=self._new_xids(key, snapshot.last_xid),
+            throttle_mask=snapshot.throttle_mask,
+        )
+
+    def _identify(self, key: DeviceKey, snapshot: Snapshot) -> Gpu:
+        known = [gpu for gpu in self._inventory if (gpu.parent or gpu.id, gpu.gpu_instance) == key]
+        is_instance = key.gpu_instance is not None
+        from_page = Gpu(
+            key.id,
+            self._page.models.get(key.card, ""),
+            parent=key.card if is_instance else None,
+            gpu_instance=key.gpu_instance,
+            named_holders=frozenset(snapshot.holders if is_instance else ()),
+        )
+        gpu = known[0] if len(known) == 1 else from_page
+        memory_total = snapshot.memory_total or gpu.memory_total
+        return dataclasses.replace(gpu, memory_total=memory_total, partitioned=snapshot.partitioned)
+
+    def _new_xids(self, key: DeviceKey, last_xid: int | None) -> list[int]:
+        """DCGM keeps only the latest code, so the same error twice in a row counts once."""
+        if last_xid is None or last_xid == self._last_xids.get(key):
+            return []
+        self._last_xids[key] = last_xid
+        return [last_xid] if last_xid else []

@@ -1,0 +1,94 @@
+"""The split by process never passes off a part that it could not trace as 0."""
+
+import msgspec
+import pytest
+
+from gpuhpa_common.catalogue import MEMORY_USED_BYTES, UTILIZATION
+from gpuhpa_exporter.attribution.api_objects import Pod
+from gpuhpa_exporter.attribution.cgroups import Cgroup, HostProcess
+from gpuhpa_exporter.attribution.holds import FirstUse, Hold
+from gpuhpa_exporter.attribution.split import DeviceLoad, Splitter
+from gpuhpa_exporter.devices.backend import ProcessUse
+
+A, A2, B, OTHER_POD, HOST, MPS, UNSEEN = 1, 2, 3, 4, 5, 6, 99
+PROCESSES = {
+    A: HostProcess(Cgroup("uid-a", None), False),
+    A2: HostProcess(Cgroup(None, "container-a"), False),
+    B: HostProcess(Cgroup("hash-b", None), False),
+    OTHER_POD: HostProcess(Cgroup("uid-c", None), False),
+    HOST: HostProcess(Cgroup(None, None), False),
+    MPS: HostProcess(Cgroup("uid-c", None), True),
+}
+PODS = [
+    msgspec.convert(
+        {
+            "metadata": {
+                "namespace": "team",
+                "name": name,
+                "uid": f"uid-{name}",
+                "annotations": {"kubernetes.io/config.mirror": f"hash-{name}"},
+            },
+            "status": {"containerStatuses": [{"containerID": f"cri-o://container-{name}"}]},
+        },
+        Pod,
+    )
+    for name in "abc"
+]
+
+
+def split(*seconds, series=UTILIZATION):
+    """Each second is (device percent, percent by PID, listed PIDs). Gives pods a and b's means."""
+    holds = [Hold("team", name, "GPU", 0, FirstUse(0), FirstUse(0)) for name in "ab"]
+    splitter = Splitter(PROCESSES.get)
+    for time, (device, active, listed) in enumerate(seconds, 1):
+        use = ProcessUse(time, 1, active, dict.fromkeys(listed, 100))
+        splitter.record(use, DeviceLoad(device, 0), holds, PODS)
+    means = []
+    for hold in holds:
+        track = hold.share.live_tracks(len(seconds)).get(series)
+        means.append(
+            track.mean(60).value if track and hold.share.is_trusted(series, 60, 0) else None
+        )
+    return means
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        ((80, {A: 40, A2: 30, B: 10}, [A, A2, B]), [70, 10]),
+        ((100, {A: 90, A2: 90}, [A, A2]), [100, 0]),
+        ((0, {}, []), [0, 0]),
+        ((90, {A: 50, HOST: 20, OTHER_POD: 20}, [A, HOST, OTHER_POD]), [50, 0]),
+        ((80, {UNSEEN: 80}, [UNSEEN]), [None, None]),
+        # PIDs of another namespace that happen to name unrelated processes here.
+        ((80, {HOST: 70, OTHER_POD: 10}, [HOST, OTHER_POD]), [None, None]),
+        # The list has this namespace's PIDs and the samples have the host's.
+        ((80, {HOST: 70, B: 10}, [A]), [None, None]),
+        ((80, {}, []), [None, None]),
+        ((80, {MPS: 80}, [MPS, A, B]), [None, None]),
+        ((80, None, [A, B]), [None, None]),
+    ],
+)
+def test_utilization(second, expected):
+    assert split(*[second] * 10) == expected
+
+
+def test_load_that_is_untraceable_half_the_time_does_not_read_as_idle():
+    assert split(*[(100, {UNSEEN: 100}, [UNSEEN]), (0, {}, [])] * 10) == [None, None]
+
+
+def test_a_brief_stray_process_or_a_missed_sample_costs_nothing():
+    steady = [(80, {A: 70, B: 10}, [A, B])] * 10
+    stray = (85, {A: 70, B: 10, UNSEEN: 5}, [A, B, UNSEEN])
+    assert split(*steady, stray, *steady, (80, {}, [A, B]), *steady) == [70, 10]
+
+
+def test_the_last_sample_of_a_process_that_has_gone_still_counts():
+    assert split((50, {A: 50}, [A]), (50, {A: 50}, [])) == [50, 0]
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"), [([A, A2, B, HOST], [200, 100]), ([A, UNSEEN], [None, None])]
+)
+def test_memory(listed, expected):
+    assert split(*[(0, {}, listed)] * 5, series=MEMORY_USED_BYTES) == expected
