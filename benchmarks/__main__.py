@@ -8,13 +8,22 @@ import time
 
 import uvloop
 
-from benchmarks import accuracy, collection, exporter_footprint, query, reaction, scale
+from benchmarks import (
+    accuracy,
+    collection,
+    exporter_footprint,
+    prometheus_poll,
+    query,
+    reaction,
+    scale,
+)
 
 ROWS = {
     "query": query.run,
     "scale": scale.run,
     "collection": collection.run,
     "exporter": exporter_footprint.run,
+    "prometheus": prometheus_poll.run,
     "reaction": reaction.run,
     "accuracy": accuracy.run,
 }

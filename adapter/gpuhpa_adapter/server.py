@@ -8,6 +8,7 @@ import resource
 import socket
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from aiohttp import web
 
@@ -19,7 +20,7 @@ from gpuhpa_adapter.cluster.state import ClusterState
 from gpuhpa_adapter.cluster.watches import ClusterWatches
 from gpuhpa_adapter.credentials import Credentials, Job
 from gpuhpa_adapter.metrics.provider import Provider
-from gpuhpa_adapter.settings import ExporterSource, ServeSettings
+from gpuhpa_adapter.settings import ExporterSource, PrometheusSource, ServeSettings
 from gpuhpa_adapter.sources.endpoints import discover_exporters
 from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
 from gpuhpa_adapter.sources.store import ReadingStore
@@ -40,6 +41,12 @@ async def serve(settings: ServeSettings, stop: asyncio.Event) -> None:
         await _Adapter(settings, client, time.monotonic).run(stop)
 
 
+class _Source(Protocol):
+    @property
+    def settled(self) -> bool:
+        """Its first attempt to get readings is over, for better or worse."""
+
+
 class _Adapter:
     def __init__(
         self, settings: ServeSettings, client: KubeClient, clock: Callable[[], float]
@@ -51,6 +58,7 @@ class _Adapter:
         self._telemetry = telemetry = Telemetry()
         self._store = ReadingStore(settings.max_age or DEFAULT_MAX_AGE)
         self._streams = ExporterStreams(self._store, clock, telemetry.count_stream_error)
+        self._source: _Source = self._streams
         self._cluster = ClusterState()
         self._watches = ClusterWatches(client, self._cluster, clock)
         self._access = Access(client, clock, lambda cas: self._listener.set_client_cas(cas))
@@ -74,7 +82,10 @@ class _Adapter:
     async def run(self, stop: asyncio.Event) -> None:
         settings = self._settings
         self._jobs += self._credentials.jobs(settings, self._client, self._namespace)
-        self._add_exporters(settings.source)
+        if isinstance(settings.source, PrometheusSource):
+            self._add_prometheus(settings.source)
+        else:
+            self._add_exporters(settings.source)
         self._jobs += [self._access.run, self._watches.run, self._forget_old_nodes]
         if settings.metrics_address:
             metrics_socket = bind(settings.metrics_address)
@@ -106,10 +117,26 @@ class _Adapter:
             )
         self._jobs.append(streams.run)
 
+    def _add_prometheus(self, source: PrometheusSource) -> None:
+        # Imported here, because its client library is of no use to the other source.
+        from gpuhpa_adapter.sources.prometheus.client import PrometheusClient
+        from gpuhpa_adapter.sources.prometheus.poller import PrometheusPoller
+
+        poller = self._source = PrometheusPoller(
+            PrometheusClient(source),
+            self._store,
+            self._cluster,
+            self._clock,
+            chooses_max_age=self._settings.max_age is None,
+            count_error=self._telemetry.count_stream_error,
+            count_discarded=self._telemetry.count_discarded,
+        )
+        self._jobs.append(lambda: poller.run(self._watches.problem))
+
     def _dialling_check(self) -> Check:
         gives_up_at = self._clock() + _PATIENCE_WITH_EXPORTERS
         return lambda: (
-            None if self._streams.settled or self._clock() > gives_up_at else "still dialling them"
+            None if self._source.settled or self._clock() > gives_up_at else "still dialling them"
         )
 
     async def _forget_old_nodes(self) -> None:

@@ -1,6 +1,6 @@
 """What `gpuhpa serve` was told, checked and free of command-line detail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuhpa_common.flags import Address
@@ -28,6 +28,18 @@ class ExporterSource:
 
 
 @dataclass(frozen=True)
+class PrometheusSource:
+    url: str
+    token_file: Path | None = None
+    username: str | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    # PromQL label matchers, without the braces.
+    label_filter: str = ""
+
+
+@dataclass(frozen=True)
 class ServeSettings:
     kubeconfig: Path | None
     # None: the adapter's own.
@@ -35,7 +47,7 @@ class ServeSettings:
     address: Address
     metrics_address: Address | None
     certificates: ManagedCertificates | TlsFiles | None
-    source: ExporterSource
+    source: ExporterSource | PrometheusSource
     warm_up: float
     # None: whatever suits the source.
     max_age: float | None

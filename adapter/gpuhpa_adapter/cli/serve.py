@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import typer
 
+from gpuhpa_adapter.cli import prometheus_flags
 from gpuhpa_adapter.settings import ExporterSource, ManagedCertificates, ServeSettings
 from gpuhpa_common.flags import Address, address_option, duration_option, option, parsed_option
 from gpuhpa_common.process import run_until_stopped
@@ -17,6 +18,7 @@ _DAY = 86400.0
 
 class Source(enum.StrEnum):
     EXPORTERS = "exporters"
+    PROMETHEUS = "prometheus"
 
 
 def _exporter_url(text: str) -> str:
@@ -98,6 +100,13 @@ def serve(
     exporter_key_file: Annotated[
         Path | None, option("--exporter-key-file", help="Its key.")
     ] = None,
+    prometheus_url: prometheus_flags.Url = None,
+    prometheus_token_file: prometheus_flags.TokenFile = None,
+    prometheus_username: prometheus_flags.Username = None,
+    prometheus_password_file: prometheus_flags.PasswordFile = None,
+    prometheus_ca_file: prometheus_flags.CaFile = None,
+    prometheus_headers: prometheus_flags.Headers = None,
+    prometheus_filter: prometheus_flags.LabelFilter = None,
     warm_up: Annotated[
         float,
         duration_option(
@@ -109,7 +118,7 @@ def serve(
     max_age: Annotated[
         float | None,
         duration_option(
-            "--max-age", help="Older readings are not served.", show_default="10s for exporters"
+            "--max-age", help="Older readings are not served.", show_default="10s, or 2.5 scrapes"
         ),
     ] = None,
     metrics_listen: Annotated[
@@ -154,13 +163,26 @@ def serve(
         raise typer.BadParameter(
             "--api-service and --exporter-certificate-secret need --certificate-secret"
         )
+    prometheus = prometheus_flags.prometheus_source(
+        prometheus_url,
+        prometheus_token_file,
+        prometheus_username,
+        prometheus_password_file,
+        prometheus_ca_file,
+        prometheus_headers,
+        prometheus_filter,
+    )
+    if (source is Source.PROMETHEUS) != bool(prometheus):
+        raise typer.BadParameter("--source prometheus and --prometheus-url go together")
+    if prometheus and exporters:
+        raise typer.BadParameter("--exporter is for --source exporters")
     settings = ServeSettings(
         kubeconfig=kubeconfig,
         namespace=namespace,
         address=Address(bind_address, secure_port),
         metrics_address=metrics_listen,
         certificates=managed or serving_files,
-        source=ExporterSource(tuple(exporters or ()), exporter_service, stream_files),
+        source=prometheus or ExporterSource(tuple(exporters or ()), exporter_service, stream_files),
         warm_up=warm_up,
         max_age=max_age,
         shutdown_delay=shutdown_delay,

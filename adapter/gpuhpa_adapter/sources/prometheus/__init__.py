@@ -1,0 +1,1 @@
+"""Readings from a Prometheus that already scrapes dcgm-exporter."""
