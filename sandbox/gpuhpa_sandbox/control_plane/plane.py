@@ -114,6 +114,17 @@ class ControlPlane:
             stdin=b"\n".join(objects),
         )
 
+    async def crds_are_established(self) -> bool:
+        # `kubectl wait` can fail outright on a CRD that has no conditions yet.
+        crds = await self.client.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+        return all(
+            any(
+                (condition["type"], condition["status"]) == ("Established", "True")
+                for condition in crd["status"].get("conditions") or ()
+            )
+            for crd in crds["items"]
+        )
+
     async def wait_until_ready(self) -> None:
         """Waits for kube-apiserver, as after a restart of it or of etcd."""
 
@@ -218,7 +229,7 @@ async def start_control_plane(
             await plane.wait_until_ready()
             if crds:
                 await plane.apply(*crds)
-                await plane.kubectl("wait", "--for=condition=Established", "crds", "--all")
+                await plane.api_server.wait_until(plane.crds_are_established, "establish the CRDs")
             plane.controller_manager.start()
             plane.scheduler.start()
             await plane.create_namespace("default")
