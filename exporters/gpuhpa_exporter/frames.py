@@ -9,11 +9,17 @@ from gpuhpa_exporter.node import Node
 
 
 def build_frame(node: Node, now: float, wall_time: float) -> Frame:
+    devices = [_device(device, now) for device in node.sampler.devices.values()]
+    # Without a stand-in for a card that was lost from the start, the node's totals would omit it.
+    devices += [
+        Device(f"{node.name}/{name}", problem=problem)
+        for name, problem in node.sampler.unidentified().items()
+    ]
     return Frame(
         node=node.name,
         wall_time=wall_time,
         monotonic_time=now,
-        devices=[_device(device, now) for device in node.sampler.devices.values()],
+        devices=devices,
         holdings=[_holding(node, hold, now) for hold in node.holds()],
         devices_problem=node.sampler.problem(),
         holdings_problem=node.kubelet.problem(),

@@ -79,6 +79,14 @@ class Sampler:
             if channel.problems.current
         ]
 
+    def unidentified(self) -> dict[str, str]:
+        """By reader's name, the problems of those that failed before naming any device."""
+        return {
+            channel.reader.name: channel.problems.current
+            for channel in self._channels.values()
+            if channel.problems.current and not channel.device_ids
+        }
+
     def reason_to_restart(self, now: float) -> str | None:
         """None while any GPU can be read: a restart would silence that one too."""
         if self._stalled:

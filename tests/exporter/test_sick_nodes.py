@@ -71,7 +71,10 @@ async def test_a_call_that_hangs_on_one_gpu_stops_no_other_and_not_the_exit(rig)
     rig.nvml.set(gpu(0, hang=1), gpu(1, util=70))
     rig.kubelet.pods = [pod("a", gpu_uuid(0)), pod("b", gpu_uuid(1))]
     await rig.start()
-    await rig.until_frame(lambda it: reads(it, "b", 70) and "hung" in holding_in(it, "a").problem)
+    frame = await rig.until_frame(
+        lambda it: reads(it, "b", 70) and "hung" in holding_in(it, "a").problem
+    )
+    assert "hung" in device_in(frame, "node-a/GPU 0").problem
     assert (await rig.get("/healthz"))[0] == 200
     rig.nvml.set(gpu(0, util=30), gpu(1, util=70))
     await until_healthy(rig)

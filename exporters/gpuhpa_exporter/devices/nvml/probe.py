@@ -23,7 +23,7 @@ from gpuhpa_exporter.devices.nvml.utilization import Utilization
 
 FULL_READ_INTERVAL = 1.0
 
-_NO_GPM = "NVML gives it only on Hopper and later GPUs; --backend dcgm has it for older ones"
+_NO_GPM = "it needs GPM (Hopper or later, with a recent driver), or else --backend dcgm"
 
 
 class Probe:
