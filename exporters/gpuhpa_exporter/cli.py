@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import multiprocessing
 import socket
 import sys
 from collections.abc import Sequence
@@ -133,9 +134,23 @@ def parse_flags(arguments: Sequence[str]) -> Settings:
     return parsed[0]
 
 
+def _parse_in_a_child(arguments: Sequence[str]) -> Settings:
+    """To parse, Typer imports pydantic: 7 MiB that every GPU node would carry for good."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(parse_flags(arguments)))
+    with receiver, sender:
+        child.start()
+        child.join()
+        if not receiver.poll():
+            sys.exit(child.exitcode)
+        settings: Settings = receiver.recv()
+    return settings
+
+
 def main(backend: Backend | None = None) -> None:
     """`backend` takes the place of the one that the flags choose."""
-    settings = parse_flags(sys.argv[1:])
+    settings = _parse_in_a_child(sys.argv[1:])
     succeeded = False
 
     async def serve(stop: asyncio.Event) -> None:

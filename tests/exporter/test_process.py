@@ -238,6 +238,10 @@ async def test_every_adapter_gets_a_frame_each_second(rig):
 
 @side_by_side
 async def test_once_prints_a_table_with_or_without_kubernetes(rig):
+    refused, helped = await run_once(rig, "--listen=9400"), await run_once(rig, "--help")
+    assert (refused.returncode, "is not HOST:PORT" in refused.stderr) == (2, True)
+    assert (helped.returncode, "--proc-root" in helped.stdout) == (0, True)
+
     failed = await run_once(rig)
     assert (failed.returncode, failed.stdout) == (1, "")
     assert failed.stderr.count("\n") == failed.stderr.count("driver is not loaded") == 1
