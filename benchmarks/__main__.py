@@ -12,6 +12,7 @@ from benchmarks import (
     accuracy,
     collection,
     exporter_footprint,
+    planner,
     prometheus_poll,
     query,
     reaction,
@@ -26,6 +27,7 @@ ROWS = {
     "prometheus": prometheus_poll.run,
     "reaction": reaction.run,
     "accuracy": accuracy.run,
+    "planner": planner.run,
 }
 
 
