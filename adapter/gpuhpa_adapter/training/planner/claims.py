@@ -115,11 +115,11 @@ class Claims:
         for donor, depth in _spare_workers(ranking, right):
             depths[donor] = depth
             # Counting one resource is enough to rule out nearly every node.
-            for shape, node in zip(donor.job.worker, donor.kept[-depth], strict=True):
+            for index, node in enumerate(donor.kept[-depth]):
                 missing = short.get(node)
                 if missing is None:
                     missing = wanted - node.free.get(scarcest, 0)
-                short[node] = missing = missing - shape.requests.get(scarcest, 0)
+                short[node] = missing = missing - donor.job.worker[index].requests.get(scarcest, 0)
                 if missing <= 0 and (cuts := _cuts_that_clear(node, need, depths)):
                     for each in cuts:
                         self._cut(each, right)
