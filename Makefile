@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Tests and the demo start the project's commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-install test-node test-training bench lint format generate lock
+.PHONY: install demo test test-install test-node test-training bench lint format generate lock test-faults
 
 install: $(INSTALLED)
 
@@ -40,6 +40,9 @@ test-training: $(INSTALLED) .venv-torch/bin/torchrun
 .venv-torch/bin/torchrun:
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/python -m pip install --quiet torch==2.13.0
+
+test-faults: $(INSTALLED)
+	$(BIN)/pytest -m fault
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from gpuhpa_sandbox.control_plane.plane import HPA_DOWNSCALE_SECONDS
 from gpuhpa_sandbox.demo import display, script
 from gpuhpa_sandbox.simulation.load import DUTY_CYCLE
 from gpuhpa_sandbox.simulation.node import NodeSpec
+from tests.cluster.node_faults import NODE_FAULTS
 from tests.support import workloads
 from tests.support.waiting import eventually
 from tests.support.workloads import annotate, create, loaded, pod_values, replicas_of
@@ -226,6 +227,10 @@ for file in ("deployment-hpa.yaml", "pytorchjob-elastic-policy.yaml", "pytorchjo
     SCENARIOS[f"example_{file}"] = partial(example_scales, file)
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS.keys())
+@pytest.mark.parametrize(
+    "scenario",
+    [pytest.param(each, id=name) for name, each in SCENARIOS.items()]
+    + [pytest.param(each, id=name, marks=pytest.mark.fault) for name, each in NODE_FAULTS.items()],
+)
 async def test_scenario(scenario, side_by_side):
     await side_by_side[scenario]
