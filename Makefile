@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Tests and the demo start the project's commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-install test-node test-training bench lint format generate lock test-faults
+.PHONY: install demo test test-install test-node test-training bench lint format generate lock test-faults fuzz
 
 install: $(INSTALLED)
 
@@ -44,6 +44,14 @@ test-training: $(INSTALLED) .venv-torch/bin/torchrun
 test-faults: $(INSTALLED)
 	$(BIN)/pytest -m fault
 
+FUZZ_SECONDS ?= 180
+PARSERS ?= selector quantity device_id cgroup frame response
+fuzz: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --require-hashes -r requirements/fuzz.txt
+	for parser in $(PARSERS); do \
+		$(BIN)/python -m tests.fuzz $$parser -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -67,3 +75,4 @@ lock:
 	$(LOCK) pyproject.toml --group dev -o requirements/dev.txt
 	$(LOCK_IMAGE) pyproject.toml --no-emit-package py-rattler -o requirements/runtime.txt
 	echo hatchling | $(LOCK_IMAGE) - -o requirements/build.txt
+	$(LOCK) --no-annotate --group fuzz -o requirements/fuzz.txt
