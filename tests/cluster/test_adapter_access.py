@@ -100,7 +100,7 @@ async def test_a_bad_token_is_unauthorized(adapter):
 
 
 async def test_discovery_needs_no_exporter_and_no_group(adapter):
-    headers = {"X-Remote-User": "system:kube-aggregator"}
+    headers = {"X-Remote-User": "in-no-group"}
     code, body = await adapter.ask(CUSTOM, tls=adapter.front_proxy, headers=headers)
     assert code == 200
     assert "pods/gpu_utilization" in [entry["name"] for entry in body["resources"]]
@@ -151,7 +151,10 @@ async def test_an_adapter_with_too_few_rights_fails_closed_and_says_why(control_
         assert (code, "SubjectAccessReview failed" in body["message"]) == (500, True)
         code, body = await adapter.ask(pods_in("team-a"))
         assert (code, "pods is forbidden" in body["message"]) == (503, True)
-        assert (await adapter.ask(CUSTOM))[0] == 200
+        aggregator = {"X-Remote-User": "system:kube-aggregator"}
+        assert await code_of(adapter, CUSTOM, adapter.front_proxy, aggregator) == 200
+        for path in (pods_in("team-a"), "/metrics"):
+            assert await code_of(adapter, path, adapter.front_proxy, aggregator) == 500
 
 
 async def test_a_bad_certificate_file_keeps_the_last_good_one_in_service(adapter, control_plane):

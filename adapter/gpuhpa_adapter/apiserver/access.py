@@ -25,6 +25,8 @@ from gpuhpa_common.kube.watch import Store, Watcher
 log = logging.getLogger(__name__)
 
 _CONFIG_MAP = "extension-apiserver-authentication"
+_AGGREGATOR = ("system:kube-aggregator", "system:aggregator")
+_DISCOVERY = ("/apis", "/openapi/")
 
 
 class _ConfigMap(msgspec.Struct):
@@ -90,6 +92,10 @@ class Access:
 
     async def authorize(self, user: User, target: Attributes | str) -> None:
         if "system:masters" in user.groups:
+            return
+        # One failed review here would mark our API stale for a minute: no HPA could use it, and
+        # no namespace could be deleted. These documents are static and hold nothing of the cluster.
+        if user.name in _AGGREGATOR and isinstance(target, str) and target.startswith(_DISCOVERY):
             return
         verdicts = self._anonymous if user is ANONYMOUS else self._users
         if not await verdicts.get((user, target)):
