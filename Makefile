@@ -4,7 +4,8 @@ INSTALLED := .venv/.installed
 # Tests and the demo start the project's commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-install test-node test-training bench lint format generate lock test-faults fuzz
+.PHONY: install demo test test-faults test-install test-node test-training fuzz bench
+.PHONY: lint format generate lock
 
 install: $(INSTALLED)
 
@@ -41,6 +42,7 @@ test-training: $(INSTALLED) .venv-torch/bin/torchrun
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/python -m pip install --quiet torch==2.13.0
 
+# Kills, freezes and cuts off each part under a steady HPA.
 test-faults: $(INSTALLED)
 	$(BIN)/pytest -m fault
 
