@@ -75,11 +75,9 @@ async def node_clock_off(seconds, sandbox, namespace):
 
 
 def as_an_older_exporter(frame):
-    """With none of the fields that have a default."""
+    """As if it knew nothing of the optional facts."""
     for device in frame["devices"]:
         device.pop("memory_total")
-    for holding in frame["holdings"]:
-        holding.pop("whole", None)
     for key in ("version", "devices_problem", "holdings_problem"):
         del frame[key]
 
