@@ -19,6 +19,7 @@ from gpuhpa_adapter.apiserver.listener import Listener, bind
 from gpuhpa_adapter.cluster.state import ClusterState
 from gpuhpa_adapter.cluster.watches import ClusterWatches
 from gpuhpa_adapter.credentials import Credentials, Job
+from gpuhpa_adapter.memory import release_after_churn
 from gpuhpa_adapter.metrics.provider import Provider
 from gpuhpa_adapter.settings import ExporterSource, PrometheusSource, ServeSettings
 from gpuhpa_adapter.sources.endpoints import discover_exporters
@@ -87,6 +88,7 @@ class _Adapter:
         else:
             self._add_exporters(settings.source)
         self._jobs += [self._access.run, self._watches.run, self._forget_old_nodes]
+        self._jobs.append(lambda: release_after_churn(self._cluster.pods.count))
         if settings.metrics_address:
             metrics_socket = bind(settings.metrics_address)
             self._jobs.append(lambda: self._serve_own_metrics(metrics_socket))

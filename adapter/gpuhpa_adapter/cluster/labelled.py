@@ -84,5 +84,8 @@ class LabelledIndex(Generic[T]):
         items = self._namespaces.get(namespace)
         return items.select(selector) if items else []
 
+    def count(self) -> int:
+        return sum(len(items.by_name) for items in self._namespaces.values())
+
     def keys(self) -> list[Key]:
         return [(ns, name) for ns, items in self._namespaces.items() for name in items.by_name]

@@ -1,6 +1,6 @@
 """The few fields of pods and owners that are kept, and how they are read from the API's JSON."""
 
-import sys
+import functools
 from datetime import datetime
 
 import msgspec
@@ -124,13 +124,19 @@ class PodJson(_Wire, frozen=True):
     status: _PodStatus = _PodStatus()
 
 
+@functools.lru_cache(maxsize=8192)
+def shared(text: str) -> str:
+    """One copy for all the pods that repeat it. The table behind `sys.intern` would only grow."""
+    return text
+
+
 def slim_owner(owner: OwnerJson) -> Owner:
     metadata = owner.metadata
     return Owner(
-        sys.intern(metadata.namespace),
+        shared(metadata.namespace),
         metadata.name,
         metadata.uid,
-        _interned(metadata.labels),
+        _shared_labels(metadata.labels),
         metadata.owner_references,
     )
 
@@ -141,18 +147,18 @@ def slim_pod(pod: PodJson, server_to_monotonic: float) -> Pod:
     sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
     counts = ((each.name, _gpus(each)) for each in (*pod.spec.containers, *sidecars))
     return Pod(
-        namespace=sys.intern(metadata.namespace),
+        namespace=shared(metadata.namespace),
         name=metadata.name,
         uid=metadata.uid,
-        labels=_interned(metadata.labels),
-        owners=tuple(map(_interned_reference, metadata.owner_references)),
-        node=sys.intern(pod.spec.node_name),
-        phase=sys.intern(status.phase),
+        labels=_shared_labels(metadata.labels),
+        owners=tuple(map(_shared_reference, metadata.owner_references)),
+        node=shared(pod.spec.node_name),
+        phase=shared(status.phase),
         ready=_Condition("Ready", "True") in status.conditions,
         terminating=metadata.deletion_timestamp is not None,
         created_at=metadata.creation_timestamp.timestamp() + server_to_monotonic,
         started_on_node=_started(status),
-        requests=tuple((sys.intern(name), count) for name, count in counts if count),
+        requests=tuple((shared(name), count) for name, count in counts if count),
         has_claims=bool(pod.spec.resource_claims),
     )
 
@@ -188,9 +194,9 @@ def _earliest_known_start(container: _ContainerStatus) -> datetime | None:
     return container.state.running.started_at or container.state.terminated.started_at
 
 
-def _interned(labels: dict[str, str]) -> dict[str, str]:
-    return {sys.intern(key): sys.intern(value) for key, value in labels.items()}
+def _shared_labels(labels: dict[str, str]) -> dict[str, str]:
+    return {shared(key): shared(value) for key, value in labels.items()}
 
 
-def _interned_reference(reference: OwnerReference) -> OwnerReference:
-    return OwnerReference(*map(sys.intern, msgspec.structs.astuple(reference)))
+def _shared_reference(reference: OwnerReference) -> OwnerReference:
+    return OwnerReference(*map(shared, msgspec.structs.astuple(reference)))
