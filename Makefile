@@ -32,7 +32,7 @@ test-install: $(INSTALLED)
 
 # The image and the chart on a real kubelet. Skipped, with the reason, without root or containers.
 test-node: $(INSTALLED)
-	$(BIN)/pytest -v tests/node
+	PATH="$$PATH:/usr/sbin:/sbin" $(BIN)/pytest -v tests/node
 
 # The example's script under the real torchrun, and giving way with the default timings.
 test-training: $(INSTALLED) .venv-torch/bin/torchrun

@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,7 +9,7 @@ from gpuhpa_sandbox import programs
 from tests.node import images
 from tests.node.cluster import NODE, PATIENCE, start_cluster
 from tests.node.device_plugin import device_plugin
-from tests.node.gpus import GPUS, SimulatedGpus
+from tests.node.gpus import RESOURCES, SimulatedGpus
 from tests.node.isolation import why_no_containers
 from tests.support.waiting import eventually
 
@@ -48,14 +49,16 @@ def gpus(state):
 @pytest.fixture(scope="package")
 async def cluster(state, helm, gpus):
     kubernetes = await programs.install(programs.KUBERNETES)
-    async with (
-        start_cluster(state, kubernetes, helm, images.build_all()) as cluster,
-        device_plugin(cluster.root / "var/lib/kubelet/device-plugins", GPUS),
-    ):
+    async with contextlib.AsyncExitStack() as stack:
+        starting = start_cluster(state, kubernetes, helm, images.build_all())
+        cluster = await stack.enter_async_context(starting)
+        sockets = cluster.root / "var/lib/kubelet/device-plugins"
+        for resource, devices in RESOURCES.items():
+            await stack.enter_async_context(device_plugin(sockets, resource, devices))
 
         async def offers_gpus():
-            node = await cluster.get(f"/api/v1/nodes/{NODE}")
-            return node["status"]["allocatable"].get("nvidia.com/gpu") == str(len(GPUS))
+            offered = (await cluster.get(f"/api/v1/nodes/{NODE}"))["status"]["allocatable"]
+            return all(offered.get(name) == str(len(ids)) for name, ids in RESOURCES.items())
 
         await eventually(offers_gpus, within=PATIENCE, every=0.5)
         yield cluster

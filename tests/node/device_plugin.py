@@ -10,7 +10,6 @@ from grpclib.encoding.base import CodecBase
 from grpclib.server import Server
 
 SERVICE = "/v1beta1.DevicePlugin/"
-SOCKET = "gpu.sock"
 
 
 class RawCodec(CodecBase):
@@ -59,10 +58,11 @@ class DevicePlugin:
 
 
 @contextlib.asynccontextmanager
-async def device_plugin(folder, gpus):
+async def device_plugin(folder, resource, gpus):
+    socket = resource.rpartition("/")[2] + ".sock"
     server = Server([DevicePlugin(gpus)], codec=RawCodec())
-    await server.start(path=str(folder / SOCKET))
-    request = message((1, b"v1beta1"), (2, SOCKET.encode()), (3, b"nvidia.com/gpu"))
+    await server.start(path=str(folder / socket))
+    request = message((1, b"v1beta1"), (2, socket.encode()), (3, resource.encode()))
     try:
         async with Channel(path=str(folder / "kubelet.sock"), codec=RawCodec()) as kubelet:
             method = "/v1beta1.Registration/Register"

@@ -5,16 +5,22 @@ import contextlib
 import shutil
 
 from gpuhpa_common.kube.client import KubeError
-from tests.support.nvml import NvmlDouble, gpu, gpu_uuid, library_directory
+from tests.support.nvml import GIB, NvmlDouble, gpu, gpu_uuid, library_directory, process
 
-GPUS = [gpu_uuid(number) for number in range(6)]
+GPUS = [gpu_uuid(number) for number in range(5)]
+SHARED = len(GPUS)
+RESOURCES = {
+    "nvidia.com/gpu": GPUS,
+    "nvidia.com/gpu.shared": [f"{gpu_uuid(SHARED)}::{replica}" for replica in range(2)],
+}
 
 
 class SimulatedGpus:
     def __init__(self, driver):
         self.driver = shutil.copytree(library_directory(), driver)
         self._double = NvmlDouble(driver / "state")
-        self._write({})
+        self._loads, self._load_by_pid = {}, {}
+        self._write()
 
     def chart_values(self):
         """The exporter finds the double as it finds the driver on GKE."""
@@ -28,7 +34,8 @@ class SimulatedGpus:
         async def follow():
             while True:
                 held = await _held_gpus(kube, namespace)
-                self._write({uuid: min(100, total // len(held)) for uuid in held})
+                self._loads = {uuid: min(100, total // len(held)) for uuid in held}
+                self._write()
                 await asyncio.sleep(0.5)
 
         async with asyncio.TaskGroup() as tasks:
@@ -36,8 +43,15 @@ class SimulatedGpus:
             yield
             following.cancel()
 
-    def _write(self, loads):
-        self._double.set(*(gpu(n, util=loads.get(uuid, 0)) for n, uuid in enumerate(GPUS)))
+    def share(self, load_by_pid):
+        """Puts processes on the time-sliced GPU."""
+        self._load_by_pid = load_by_pid
+        self._write()
+
+    def _write(self):
+        whole = [gpu(n, util=self._loads.get(uuid, 0)) for n, uuid in enumerate(GPUS)]
+        processes = [process(pid, sm=load, memory=GIB) for pid, load in self._load_by_pid.items()]
+        self._double.set(*whole, gpu(SHARED, *processes, util=sum(self._load_by_pid.values())))
 
 
 async def _held_gpus(kube, namespace):

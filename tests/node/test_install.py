@@ -9,9 +9,11 @@ from pathlib import Path
 import aiohttp
 import pytest
 
+from gpuhpa_adapter.apitypes.quantity import parse_quantity
 from gpuhpa_common.tls import TlsMaterial, client_context
 from gpuhpa_sandbox.control_plane.credentials import Authority
 from tests.node.cluster import PATIENCE
+from tests.node.images import BUSYBOX
 from tests.node.release import NAMESPACE, Release, steady_queries
 from tests.support.waiting import eventually
 
@@ -20,6 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 WORKLOAD = Path(__file__).with_name("workload.yaml")
 HPA = "/apis/autoscaling/v2/namespaces/ml/horizontalpodautoscalers/inference"
 LOAD = "/apis/custom.metrics.k8s.io/v1beta2/namespaces/ml/pods/*/gpu_utilization"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 CONNECTED = ("gpuhpa_adapter_exporters", "connected")
 
 
@@ -59,6 +62,17 @@ async def assert_all_connected(release):
         return [(await release.metrics(pod))[CONNECTED] for pod in adapters] == [1, 1]
 
     await until(is_connected)
+
+
+async def report_footprint(release, capsys, *components):
+    for component in components:
+        for pod in await release.pods(component):
+            metrics = await release.metrics(pod)
+            memory = metrics["process_resident_memory_bytes",] / 2**20
+            age = time.time() - metrics["process_start_time_seconds",]
+            cpu = metrics["process_cpu_seconds_total",]
+            with capsys.disabled():
+                print(f"\n{component}: {memory:.0f} MiB, {cpu:.1f} s of CPU in {age:.0f} s")
 
 
 @pytest.mark.usefixtures("workload")
@@ -103,16 +117,10 @@ class TestTheDefaultInstall:
                     )
                 assert not isinstance(refusal.value, aiohttp.ClientConnectorCertificateError)
 
-    async def test_memory_and_cpu_are_reported(self, release, capsys):
-        for component in ("adapter", "exporter"):
-            for pod in await release.pods(component):
-                assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
-                metrics = await release.metrics(pod)
-                memory = metrics["process_resident_memory_bytes",] / 2**20
-                age = time.time() - metrics["process_start_time_seconds",]
-                cpu = metrics["process_cpu_seconds_total",]
-                with capsys.disabled():
-                    print(f"\n{component}: {memory:.0f} MiB, {cpu:.1f} s of CPU in {age:.0f} s")
+    async def test_no_pod_has_restarted(self, release, capsys):
+        pods = await release.pods("adapter") + await release.pods("exporter")
+        assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods] == [0, 0, 0]
+        await report_footprint(release, capsys, "adapter", "exporter")
 
     async def test_a_rerender_and_an_upgrade_keep_trust_and_fail_no_request(self, cluster, release):
         trust = await release.trust()
@@ -133,6 +141,16 @@ class TestTheDefaultInstall:
         assert await release.trust() == trust
         await assert_all_connected(release)
 
+    async def test_the_controller_can_be_switched_on(self, cluster, release, capsys):
+        await release.upgrade("--reuse-values", "--set=controller.enabled=true")
+
+        async def has_a_leader():
+            leases = (await cluster.get(LEASES))["items"]
+            return any(lease["spec"].get("holderIdentity") for lease in leases)
+
+        await until(has_a_leader)
+        await report_footprint(release, capsys, "controller")
+
     async def test_after_uninstall_a_namespace_deletes_normally(self, cluster, release):
         assert len(await release.api_services()) == 2
         await release.uninstall()
@@ -142,8 +160,22 @@ class TestTheDefaultInstall:
         assert "gpuhpa" not in await cluster.kubectl("get", kinds, "--all-namespaces")
 
 
-@pytest.mark.usefixtures("workload")
-async def test_the_users_own_secrets_and_the_external_api_alone(cluster, gpus, tmp_path):
+async def start_sharer(cluster, name):
+    """Starts a pod on the time-sliced GPU, and returns its process's ID on the node."""
+    container = {
+        "name": "model",
+        "image": BUSYBOX,
+        "command": ["/bin/sh", "-c", "echo $$$$; exec sleep 3600"],  # Kubernetes halves the $s.
+        "resources": {"limits": {"nvidia.com/gpu.shared": 1}},
+    }
+    pod = {"metadata": {"name": name}, "spec": {"hostPID": True, "containers": [container]}}
+    pods = "/api/v1/namespaces/default/pods"
+    await cluster.kube.create(pods, pod)
+    # Its log is a number, which is also JSON.
+    return await until(lambda: cluster.get(f"{pods}/{name}/log"))
+
+
+async def test_own_secrets_the_external_api_alone_and_a_shared_gpu(cluster, gpus, tmp_path, capsys):
     await cluster.kubectl("create", "namespace", NAMESPACE)
     ca = Authority("our-own-ca", tmp_path)
     hosts = {"serving": [f"gpuhpa.{NAMESPACE}.svc"], "exporter": ["gpuhpa-exporter"], "client": []}
@@ -152,18 +184,24 @@ async def test_the_users_own_secrets_and_the_external_api_alone(cluster, gpus, t
         files = {"ca.crt": ca.certificate, "tls.crt": pair.certificate, "tls.key": pair.key}
         sources = [f"--from-file={key}={path}" for key, path in files.items()]
         await cluster.kubectl("create", "secret", "generic", role, "-n", NAMESPACE, *sources)
+    loads = {"busy": 70, "quiet": 10}
+    gpus.share({await start_sharer(cluster, name): load for name, load in loads.items()})
 
     release = Release(cluster, gpus)
     await release.install(
-        "--set=apis.custom=false,apis.external=true,certificates.source=secrets",
+        "--set=apis.custom=false,apis.external=true,exporter.sharedGpus=true",
+        "--set=certificates.source=secrets",
         *(f"--set=certificates.secrets.{role}={role}" for role in hosts),
         f"--set-file=certificates.secrets.caBundle={ca.certificate}",
     )
     assert list(await release.api_services()) == ["v1beta1.external.metrics.k8s.io"]
 
-    async def is_served():
-        path = "/apis/external.metrics.k8s.io/v1beta1/namespaces/ml/gpu_utilization"
-        answer = await cluster.get(path, {"labelSelector": "app=inference"})
-        return {item["value"] for item in answer["items"]} == {"50"}
+    async def is_split_by_pod():
+        path = "/apis/external.metrics.k8s.io/v1beta1/namespaces/default/gpu_utilization"
+        items = (await cluster.get(path))["items"]
+        read = {item["metricLabels"]["pod"]: float(parse_quantity(item["value"])) for item in items}
+        assert read == pytest.approx(loads, abs=1)
+        return True
 
-    await until(is_served)
+    await until(is_split_by_pod)
+    await report_footprint(release, capsys, "exporter")

@@ -7,6 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 SOURCE = Path(__file__).with_name("nvml_double.c")
 GIB = 2**30
 
@@ -21,6 +23,8 @@ UNKNOWN = 999
 
 @functools.cache
 def library_directory(old_driver=False):
+    if not shutil.which("cc"):
+        pytest.skip("the NVML double needs a C compiler: run .ci/install-packages")
     directory = Path(tempfile.mkdtemp(prefix="nvml-double-"))
     atexit.register(shutil.rmtree, directory)
     flags = ["-O1", "-w", "-shared", "-fPIC", *(["-DOLD_DRIVER"] if old_driver else [])]
