@@ -134,7 +134,7 @@ spec:
               memory: 256Mi
             requests:
               cpu: 20m
-              memory: 80Mi
+              memory: 100Mi
           securityContext:
             # The kubelet's socket admits only its owner, root, whatever the capabilities.
             runAsUser: 0

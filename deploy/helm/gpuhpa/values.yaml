@@ -65,7 +65,7 @@ exporter:
   privileged: false
   kubeletRootDir: /var/lib/kubelet
   resources:
-    requests: {cpu: 20m, memory: 80Mi}
+    requests: {cpu: 20m, memory: 100Mi}
     limits: {memory: 256Mi}
   # With both empty, it runs on the nodes that any common label marks as having an NVIDIA GPU.
   nodeSelector: {}
