@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from gpuhpa_adapter.cli.main import app
+from gpuhpa_adapter.diagnose.commands import explain_files
 from tests.support.workloads import deployment, hpa, object_metric, pods_metric, pytorch_job
 
 EXAMPLES = Path(__file__).parents[2] / "deploy" / "examples"
@@ -70,7 +71,15 @@ def job_scaler(job, **spec):
     }
 
 
+def reference(version, kind):
+    return {"apiVersion": version, "kind": kind, "name": "web"}
+
+
 GOOD = hpa(WEB, pods_metric(70))
+V1 = GOOD | {
+    "apiVersion": "autoscaling/v1",
+    "spec": {"scaleTargetRef": reference("apps/v1", "Deployment"), "maxReplicas": 4},
+}
 TARGET = "spec.metrics.0.pods.target"
 ALLOWED = {"gpuhpa.dev/allow-plain-hpa": "true"}
 AVERAGE = {"type": "AverageValue", "averageValue": 70}
@@ -111,6 +120,7 @@ CASES = {
             "gpu_utilisation": "blocking",
             "GPU-Utilization": "blocking",
             "DCGM_FI_DEV_GPU_UTIL": "blocking",
+            "nvidia.com/gpu": "blocking",
             "requests_per_second": "warning",
         }.items()
     },
@@ -133,6 +143,29 @@ CASES = {
         [changed(GOOD, "spec.scaleTargetRef.apiVersion", "v1")],
         ["blocking TargetNotFound"],
     ),
+    **{
+        f"{kind} in {version}": (
+            [changed(GOOD, "spec.scaleTargetRef", reference(version, kind))],
+            [] if exists else ["blocking TargetNotFound"],
+        )
+        for version, kind, exists in [
+            ("app/v1", "Deployment", False),
+            ("apps/v1", "PyTorchJob", False),
+            ("apps/v1", "Job", False),
+            ("kubeflow.org/v1", "PytorchJob", False),
+            ("v1", "Service", False),
+            ("v1", "ReplicationController", True),
+            ("apps/v1", "ReplicaSet", True),
+            ("apps.kruise.io/v1beta1", "StatefulSet", True),
+            ("argoproj.io/v1alpha1", "Rollout", True),
+        ]
+    },
+    "metrics beside spec": ([hpa(WEB) | {"metrics": [pods_metric(70)]}], [INVALID]),
+    "a target beside spec": ([job_scaler(MPI) | {"target": 60}], [INVALID]),
+    "a misspelt key in v1": ([changed(V1, "spec.minReplica", 2)], [INVALID]),
+    "cpu in v1": ([changed(V1, "spec.targetCPUUtilizationPercentage", 60)], []),
+    "a negative tolerance": ([changed(GOOD, "spec.behavior.scaleUp.tolerance", -1)], [INVALID]),
+    "elasticpolicy": ([changed(pytorch_job("train", 2), "spec.elasticpolicy", {})], [INVALID]),
     "two HPAs": ([GOOD, changed(GOOD, "metadata.name", "b")], ["blocking SeveralAutoscalers"] * 2),
     "two namespaces": ([GOOD, changed(GOOD, "metadata.namespace", "other")], []),
     "no GPU request": ([deployment("web", 2, gpus=0), GOOD], ["blocking NoGPURequest"]),
@@ -229,6 +262,16 @@ def test_a_folder_is_one_set_and_a_bad_file_hides_no_other(tmp_path):
     assert "c.yaml:3: " in result.stderr
     assert "d.yaml:2: this is not a Kubernetes object: apiVersion: is required" in result.stderr
     assert "absent.yaml: No such file" in result.stderr
+
+
+@pytest.mark.parametrize(("target", "meant"), [("600m", 60), ("900m", 70), ("60m", 70)])
+def test_the_fix_for_a_fraction_is_a_target_that_works(target, meant):
+    assert f"such as {meant}." in explain(json.dumps(hpa(WEB, pods_metric(target)))).stdout
+
+
+def test_a_file_is_checked_with_standard_input_closed(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert explain_files([EXAMPLES / "deployment-hpa.yaml"], "default", as_json=True) == 0
 
 
 def test_an_empty_pipe_is_an_error():

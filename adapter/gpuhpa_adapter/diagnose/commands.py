@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import json
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -46,7 +47,8 @@ class Scope:
 
 
 def explain_files(paths: Sequence[Path], namespace: str, *, as_json: bool) -> int:
-    result = check_files(paths, namespace, sys.stdin.buffer)
+    # Some CI runners close standard input.
+    result = check_files(paths, namespace, sys.stdin.buffer if sys.stdin else io.BytesIO())
     blocked = blocks(each.finding for each in result.findings)
     for error in result.errors:
         _complain(str(error))

@@ -43,6 +43,7 @@ SERVICES = Resource("", "v1", "services")
 QUOTAS = Resource("", "v1", "resourcequotas")
 HPAS = Resource("autoscaling", "v2", "horizontalpodautoscalers")
 API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices")
+_EVERYWHERE = (PODS, NODES, HPAS)
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -71,6 +72,9 @@ class Objects:
             if not (token := page["metadata"].get("continue")):
                 return
             params["continue"] = token
+        if resource in _EVERYWHERE:
+            # An empty list would read as "all is well".
+            raise KubeError(0, f"{self.client.server} does not serve {resource.qualified}")
 
     async def all(
         self, resource: Resource, namespace: str | None = None, labels: str = "", fields: str = ""

@@ -25,6 +25,8 @@ async def check_registration(
         if error.code == 403:
             return Check(_NAME, "you may not read API discovery", skipped=True), None
         raise
+    except (KeyError, TypeError):
+        raise KubeError(0, f"{objects.client.server} is not a Kubernetes API server") from None
     name, api_service, skipped = f"{version}.{group}", None, False
     try:
         api_service = await objects.get(API_SERVICES, None, name)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gpuhpa_adapter.apitypes.resources import group_of
 from gpuhpa_adapter.diagnose.explain import target_checks as checks
 from gpuhpa_adapter.diagnose.files.documents import Document
 from gpuhpa_adapter.diagnose.files.fields import FieldError, FieldPath, Fields, closest
@@ -19,14 +20,18 @@ from gpuhpa_adapter.diagnose.hpa.spec import (
 )
 from gpuhpa_adapter.training import objects
 from gpuhpa_adapter.training.jobs import refusals
-from gpuhpa_adapter.training.jobs.kinds import NOT_RESIZABLE, kind_for
+from gpuhpa_adapter.training.jobs.kinds import KINDS, NOT_RESIZABLE, kind_for
 from gpuhpa_adapter.training.jobs.labelled import is_on, scaler_settings
 from gpuhpa_adapter.training.jobs.workload import Workload
 from gpuhpa_adapter.training.scaler import ALLOW_UNSAFE, AUTOSCALE_LABEL, AUTOSCALERS, JOB_SCALERS
 
 _NEVER_SCALED = {*NOT_RESIZABLE, ("apps", "DaemonSet"), ("batch", "CronJob"), ("", "Pod")}
 _BOUNDS = ("minReplicas", "maxReplicas")
-_IN_APPS = ("Deployment", "StatefulSet", "ReplicaSet")
+# Kubernetes' own kinds with /scale.
+_BUILT_IN = {
+    *(("apps", kind) for kind in ("Deployment", "StatefulSet", "ReplicaSet")),
+    ("", "ReplicationController"),
+}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,6 +65,8 @@ def declared_in(manifest: Manifest) -> Declared | None:
     ours = {AUTOSCALERS.group: AUTOSCALERS.kind, JOB_SCALERS.group: JOB_SCALERS.kind}
     if (meant := ours.get(reference.group, reference.kind)) != reference.kind:
         raise fields.error("kind", f"{reference.group} has no {reference.kind}; write {meant}")
+    if reference.kind in ours.values():
+        _require_in_spec(fields)
     if reference.kind == AUTOSCALERS.kind:
         spec = fields.child("spec")
         if reference.api_version == "autoscaling/v1":
@@ -77,6 +84,13 @@ def declared_in(manifest: Manifest) -> Declared | None:
     return _declared_by_job(manifest)
 
 
+def _require_in_spec(fields: Fields) -> None:
+    """With its metrics indented too little, an HPA would pass as one on CPU."""
+    for key in fields.raw:
+        if key not in ("apiVersion", "kind", "metadata", "spec", "status"):
+            raise fields.error(str(key), "unknown key; does it belong under spec?")
+
+
 def _require_version(manifest: Manifest, served: str) -> None:
     if (written := manifest.reference.api_version) != served:
         raise manifest.fields.error("apiVersion", f"{written} is not served; write {served}")
@@ -85,6 +99,7 @@ def _require_version(manifest: Manifest, served: str) -> None:
 def _read_v1(spec: Fields) -> HpaSpec:
     if "metrics" in spec:
         raise spec.error("metrics", "needs apiVersion: autoscaling/v2")
+    spec.only("scaleTargetRef", *_BOUNDS, "targetCPUUtilizationPercentage")
     return HpaSpec(read_reference(spec.child("scaleTargetRef")), *read_bounds(spec), ())
 
 
@@ -96,9 +111,10 @@ def _declared_by_job(manifest: Manifest) -> Declared | None:
     labels = fields.child("metadata", optional=True).child("labels", optional=True)
     if is_on(labels.text(AUTOSCALE_LABEL, "")):
         return _declared_by_label(manifest, (*labels.path, AUTOSCALE_LABEL))
-    policy = fields.child("spec", optional=True).child("elasticPolicy", optional=True)
-    if (typed := closest("metrics", map(str, policy.raw))) not in (None, "metrics"):
-        raise policy.error(str(typed), "unknown key; did you mean metrics?")
+    job = fields.child("spec", optional=True)
+    _require_spelling(job, "elasticPolicy")
+    policy = job.child("elasticPolicy", optional=True)
+    _require_spelling(policy, "metrics")
     if not (metrics := read_metrics(policy)):
         return None
     if not kind.makes_hpa:
@@ -111,6 +127,11 @@ def _declared_by_job(manifest: Manifest) -> Declared | None:
         raise policy.error("minReplicas", f"{low} is above maxReplicas, {high}")
     spec = HpaSpec(reference, low or high, high or low, metrics)
     return Declared(manifest, Form.ELASTIC_POLICY, spec, (*policy.path, "metrics"), policy.path)
+
+
+def _require_spelling(fields: Fields, key: str) -> None:
+    if (typed := closest(key, map(str, fields.raw), cutoff=0.8)) not in (None, key):
+        raise fields.error(str(typed), f"unknown key; did you mean {key}?")
 
 
 def _declared_by_label(manifest: Manifest, path: FieldPath) -> Declared:
@@ -172,12 +193,24 @@ def _check_scale_kind(declared: Declared) -> Iterator[Finding]:
     kind = kind_for(target.group, target.kind)
     if (kind and not kind.has_scale) or (target.group, target.kind) in _NEVER_SCALED:
         yield checks.no_scale(target, path)
-    elif target.group in ("", "apps", "extensions"):
-        meant = closest(target.kind, _IN_APPS)
-        if meant and (target.group, target.kind) != ("apps", meant):
-            message = f"There is no kind {target.kind} in {target.api_version or 'the core API'}."
-            fix = f"Write apiVersion: apps/v1 and kind: {meant}."
-            yield blocking(Code.TARGET_NOT_FOUND, message, fix, path)
+    elif not kind and (target.group, target.kind) not in _BUILT_IN:
+        yield from _check_spelling(target, path)
+
+
+def _check_spelling(target: Reference, path: FieldPath) -> Iterator[Finding]:
+    """For a kind that gpuhpa does not know, and which may be any custom resource."""
+    versions = {each.resource.kind: each.resource.api_version for each in KINDS if each.has_scale}
+    versions |= {name: f"{group}/v1".lstrip("/") for group, name in _BUILT_IN}
+    meant = closest(target.kind, versions, cutoff=0.85)
+    # A custom resource's group has a dot.
+    is_custom = "." in target.group
+    if is_custom and not (meant and group_of(versions[meant]) == target.group):
+        return
+    message = f"An HPA can resize no kind {target.kind} in {target.api_version or 'the core API'}."
+    fix = "Copy the apiVersion and kind from the workload's manifest."
+    if meant:
+        fix = f"Write apiVersion: {versions[meant]} and kind: {meant}."
+    yield blocking(Code.TARGET_NOT_FOUND, message, fix, path)
 
 
 def _check_job_kind(declared: Declared) -> Iterator[Finding]:

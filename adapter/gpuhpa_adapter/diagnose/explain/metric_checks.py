@@ -27,6 +27,7 @@ _FOREIGN_NAMES = {
     "dcgm_gpu_utilization": catalogue.UTILIZATION,
     "gpu_util": catalogue.UTILIZATION,
     "gpu_usage": catalogue.UTILIZATION,
+    "nvidia.com/gpu": catalogue.UTILIZATION,
     "duty_cycle": catalogue.UTILIZATION,
     "dcgm_fi_prof_sm_active": catalogue.SM_ACTIVITY,
     "dcgm_fi_prof_pipe_tensor_active": catalogue.TENSOR_ACTIVITY,
@@ -143,7 +144,8 @@ def _check_target(metric: MetricSpec, tolerance: Tolerance) -> Iterator[Finding]
             path,
         )
     elif metric.target <= 1000:
-        meant = metric.target / 10 if metric.target <= 800 else _USUAL_TARGET
+        # Below 0.1 it was hardly meant as a fraction, and above 0.8 growth would be out of reach.
+        meant = metric.target / 10 if 100 <= metric.target <= 800 else _USUAL_TARGET
         yield blocking(
             Code.TARGET_IS_FRACTION,
             f"{metric.name} runs from 0 to 100, so the target {format_quantity(float(target))} "

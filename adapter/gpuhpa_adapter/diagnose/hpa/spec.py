@@ -223,5 +223,11 @@ def _read_rules(rules: Fields, default: Rules) -> Rules:
         policies or default.policies,
         rules.integer(window, 0, 3600) if window in rules else default.window,
         rules.choice("selectPolicy", ("Max", "Min", "Disabled"), "Max"),
-        float(rules.parsed("tolerance", parse_quantity)) if "tolerance" in rules else None,
+        rules.parsed("tolerance", _tolerance) if "tolerance" in rules else None,
     )
+
+
+def _tolerance(quantity: str) -> float:
+    if (value := parse_quantity(quantity)) < 0:
+        raise ValueError("must be at least 0")
+    return float(value)

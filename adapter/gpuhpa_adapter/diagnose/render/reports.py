@@ -50,6 +50,8 @@ def diagnosis(checks: Sequence[Check]) -> Iterator[RenderableType]:
     findings = worst_first(findings_of(checks))
     skipped = sum(check.status is Status.SKIPPED for check in checks)
     verdict = "The install is broken." if blocks(findings) else "Nothing blocks scaling."
+    if skipped == len(checks):
+        verdict = "Unknown."
     caveat = f" {count(skipped, 'check')} could not be made." if skipped else ""
     yield _checks(checks)
     yield _BLANK
