@@ -48,6 +48,16 @@ def test_the_chart_names_the_image_of_this_version(default):
     assert default.container(ADAPTER)["image"] == f"gpuhpa:{version}"
 
 
+def test_a_tag_of_digits_survives_a_values_file(chart):
+    assert chart(image={"tag": 20260131}).container(ADAPTER)["image"] == "gpuhpa:20260131"
+
+
+def test_the_shortest_durations_that_the_adapter_takes_are_accepted(chart):
+    managed = {"lifetime": "0.5h", "caLifetime": "59m60s"}
+    rendering = chart(adapter={"maxAge": "1s500ms"}, certificates={"managed": managed})
+    assert "--max-age=1s500ms" in rendering.container(ADAPTER)["args"]
+
+
 def test_no_rendering_holds_a_key_or_a_ca(default):
     assert [secret.get("data") for secret in default.of_kind("Secret")] == [None, None]
     for service in default.of_kind("APIService"):
@@ -223,6 +233,10 @@ def test_without_an_adapter_its_absence_raises_no_alert(chart):
         ("exporter.backend=smi", "/exporter/backend"),
         (r"exporter.resources.limits.nvidia\.com/gpu=1", "nvidia.com/gpu"),
         ("certificates.managed.lifetime=3 months", "/certificates/managed/lifetime"),
+        ("certificates.managed.lifetime=29m59.5s", "certificates.managed.lifetime"),
+        ("certificates.managed.caLifetime=36501d", "certificates.managed.caLifetime"),
+        ("certificates.managed.caPublishDelay=31d", "3 times caPublishDelay"),
+        ("adapter.maxAge=1000ms", "adapter.maxAge"),
         ("adapter.hostNetwork=true", "adapter.port"),
         ("adapter.metricsPort=10250", "adapter.metricsPort"),
         ("controller.enabled=true,apis.custom=false", "needs apis.custom"),

@@ -54,8 +54,20 @@ imagePullSecrets:
 {{- end }}
 
 {{- define "gpuhpa.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- /* A values file's 20260131 is a float, which would print as 2.0260131e+07. */ -}}
+image: {{ printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Takes a duration such as 1h30m, and gives whole milliseconds. */}}
+{{- define "gpuhpa.milliseconds" -}}
+{{- $units := dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000 "d" 86400000 }}
+{{- $total := 0 }}
+{{- range regexFindAll "[0-9.]+[a-z]+" . -1 }}
+{{- $total = addf $total (mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-z]+" .))) }}
+{{- end }}
+{{- int64 $total }}
 {{- end }}
 
 {{/* A container's securityContext at the restricted Pod Security level. */}}

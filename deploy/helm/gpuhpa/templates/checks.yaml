@@ -9,6 +9,22 @@
 {{- fail "adapter.metricsPort must differ from adapter.port." }}
 {{- end }}
 
+{{- /* The adapter refuses these too, but only in a crash loop behind a registered APIService. */}}
+{{- if and $adapter.maxAge (le (include "gpuhpa.milliseconds" $adapter.maxAge | int64) 1000) }}
+{{- fail "adapter.maxAge must be over 1s, because readings come once a second." }}
+{{- end }}
+
+{{- if eq .Values.certificates.source "managed" }}
+{{- $managed := .Values.certificates.managed }}
+{{- $delay := include "gpuhpa.milliseconds" $managed.caPublishDelay }}
+{{- range $key, $delays := dict "lifetime" 3 "caLifetime" 6 }}
+{{- $lifetime := include "gpuhpa.milliseconds" (get $managed $key) | int64 }}
+{{- if or (lt $lifetime (max 3000 (mul $delays $delay))) (gt $lifetime (mul 36500 86400000)) }}
+{{- fail (printf "certificates.managed.%s must be at least %d times caPublishDelay, and from 3s to 100 years." $key $delays) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- if eq .Values.source "prometheus" }}
 {{- if not .Values.prometheus.url }}
 {{- fail "prometheus.url is required with source=prometheus." }}
