@@ -54,3 +54,10 @@ def test_flags_are_taken_as_people_paste_them(parse):
 )
 def test_a_bad_flag_is_explained(parse, flags, words):
     assert words in parse(*flags)
+
+
+@pytest.mark.parametrize("url", ["me:hunter2@prometheus:9090", "http://127.0.0.1:1?token=hunter2"])
+def test_a_secret_in_a_bad_url_is_not_repeated(parse, url):
+    output = parse(*URL, f"--prometheus-url={url}")
+    assert "Invalid value for '--prometheus-url'" in output
+    assert "hunter2" not in output

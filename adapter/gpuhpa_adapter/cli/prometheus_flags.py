@@ -16,10 +16,11 @@ _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*[:=]\s*([!-~][ -~]*)", re.ASCII)
 
 def _url(text: str) -> str:
     url = urlsplit(text.strip())
-    if url.username or url.password:
+    if "@" in text:
         raise ValueError("give credentials with --prometheus-username and its password file")
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.query:
-        raise ValueError(f"{text!r} is not a base URL; write it like http://prometheus:9090")
+        # The text is not repeated, since a query may hold a token.
+        raise ValueError("it is not a base URL; write it like http://prometheus:9090")
     # People paste the address of the API, or of the page that they were looking at.
     return re.sub("/(api/v1(/query)?|graph)$", "", url.geturl().rstrip("/"))
 
