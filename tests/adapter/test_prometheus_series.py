@@ -144,6 +144,17 @@ def test_parts_by_process_are_served_if_they_add_up(world, parts, expected):
     assert world.value("nodes/n1") == 85
 
 
+def test_parts_that_add_up_only_while_the_gpu_idles_do_not_read_as_idle(world):
+    world.pod("a")
+    world.pod("b")
+    # Without host PIDs, dcgm-exporter gives every pod 0.
+    parts = card(0, 0, "a", vgpu=0) + card(0, 0, "b", vgpu=1)
+    ingest(world, [card(0, load) + parts for load in (100, 0) * 10])
+    assert world.value("nodes/n1", window=60) == 50
+    assert not world.ask("pods/*", window=60).values
+    assert not world.ask("pods/*", window=300).values
+
+
 def test_the_one_pod_named_on_a_time_sliced_node_is_not_given_the_whole_load(world):
     add_node(world, "n1", **{"nvidia.com/gpu.sharing-strategy": "time-slicing"})
     world.pod("w")

@@ -61,6 +61,9 @@ class _History:
             hold.containers = containers[key]
             if len(containers) > 1 or self._circumstances.hides_sharing:
                 hold.last_shared = time
+            # Parts that cannot be traced add up only while the GPU idles, so a mean that merely
+            # skipped the other scrapes would be a false 0.
+            hold.own = {series: it for series, it in hold.own.items() if series in snapshot.shares}
             for series, parts in snapshot.shares.items():
                 # A pod's figure is repeated for each of its containers and replicas.
                 if own := [value for holder, value in parts.items() if holder[:2] == key]:
