@@ -10,7 +10,7 @@ from gpuhpa_common import catalogue
 from gpuhpa_common.catalogue import UTILIZATION
 from gpuhpa_common.dcgm.fields import DeviceKey
 from gpuhpa_common.dcgm.scrapes import Interpreter
-from gpuhpa_exporter.devices.backend import DeviceError
+from gpuhpa_exporter.devices.backend import DeviceError, Gpu
 from gpuhpa_exporter.devices.dcgm import DcgmBackend, parse_page
 from gpuhpa_exporter.history import DeviceHistory
 from tests.support import dcgm
@@ -151,6 +151,41 @@ async def test_a_page_that_breaks_off_is_not_used():
 
     with pytest.raises(DeviceError, match="broke off"):
         await read(half_a_page)
+
+
+async def readings_after(*pages, inventory=()):
+    async with dcgm.serving("") as server:
+        backend = DcgmBackend(server.url, lambda: inventory)
+        backend.readers()
+        for server.page in pages:
+            readings = await asyncio.to_thread(backend.read)
+    return {reading.gpu.id: reading for reading in readings}
+
+
+async def test_a_card_that_leaves_the_page_stays_as_unreadable():
+    one, both = dcgm.old_card(0, 10), dcgm.old_card(0, 10) + dcgm.old_card(1, 90)
+    readings = await readings_after(both, one, one)
+    assert [bool(it.problem) for it in readings.values()] == [False, True]
+    assert not readings[gpu_uuid(1)].samples
+    assert not any(it.problem for it in (await readings_after(both, one, both)).values())
+
+
+async def test_a_reconfigured_instance_is_forgotten_but_not_one_of_a_lost_card():
+    def page(number, instance):
+        return row("PROF_GR_ENGINE_ACTIVE", number, 0.5, instance=instance)
+
+    readings = await readings_after(page(0, 1) + page(1, 1), page(0, 2))
+    instances = {key: bool(it.problem) for key, it in readings.items() if it.gpu.parent}
+    assert instances == {f"MIG-{gpu_uuid(0)}/2": False, f"MIG-{gpu_uuid(1)}/1": True}
+
+
+async def test_a_mig_card_whose_instances_the_page_lacks_does_not_read_as_idle():
+    card = gpu_uuid(0)
+    inventory = [Gpu(card, partitioned=True), Gpu("MIG-1", parent=card, gpu_instance=1)]
+    readings = await readings_after(dcgm.old_card(0, 0), inventory=inventory)
+    assert readings[card].gpu.partitioned
+    assert {sample.series for sample in readings[card].samples} == catalogue.BOARD_SERIES
+    assert "not on dcgm-exporter's page" in readings["MIG-1"].problem
 
 
 def interpret(*pages, every=30):

@@ -5,10 +5,11 @@ import http.client
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpuhpa_common.catalogue import BOARD_SERIES, LONGEST_WINDOW
 from gpuhpa_common.dcgm.fields import DeviceKey, device_of
 from gpuhpa_common.dcgm.scrapes import Holder, Interpreter, Row, Snapshot
 from gpuhpa_common.process import describe_error
@@ -17,6 +18,7 @@ from gpuhpa_exporter.devices.backend import DeviceError, Gpu, Reading, Sample
 _TIMEOUT = 4.0
 _MAX_PAGE_BYTES = 8 * 2**20
 _INVENTORY_INTERVAL = 4.0
+_NOT_ON_THE_PAGE = "it is not on dcgm-exporter's page"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +63,10 @@ def _holder(labels: dict[str, str]) -> Holder | None:
     return None
 
 
+def _key_of(gpu: Gpu) -> DeviceKey:
+    return DeviceKey(gpu.parent or gpu.id, gpu.gpu_instance)
+
+
 class DcgmBackend:
     """Its own single reader. `list_gpus` gives what the page lacks: MIG UUIDs and minor numbers."""
 
@@ -77,6 +83,8 @@ class DcgmBackend:
         self._inventory: Sequence[Gpu] = ()
         self._next_inventory = 0.0
         self._last_xids: dict[DeviceKey, int] = {}
+        # Each device, and when it was last on the page.
+        self._seen: dict[DeviceKey, tuple[Gpu, float]] = {}
 
     def readers(self) -> Sequence["DcgmBackend"]:
         if time.monotonic() >= self._next_inventory:
@@ -92,7 +100,21 @@ class DcgmBackend:
         if not self._page.rows:
             raise DeviceError(f"{self._url} has no DCGM series with a GPU's UUID")
         snapshots = self._interpreter.read(self._page.rows, now)
-        return [self._reading(key, snapshot, now) for key, snapshot in snapshots.items()]
+        readings = {key: self._reading(key, snapshot, now) for key, snapshot in snapshots.items()}
+        missing = [Reading(gpu, problem=_NOT_ON_THE_PAGE) for gpu in self._missing(readings, now)]
+        return [*readings.values(), *missing]
+
+    def _missing(self, readings: Mapping[DeviceKey, Reading], now: float) -> list[Gpu]:
+        """The page just leaves out what cannot be read, and the rest must not pass for the node."""
+        # An instance that has gone from a card that remains was reconfigured.
+        self._seen = {
+            key: (gpu, seen_at)
+            for key, (gpu, seen_at) in self._seen.items()
+            if DeviceKey(key.card) not in readings and now - seen_at <= LONGEST_WINDOW
+        } | {key: (reading.gpu, now) for key, reading in readings.items()}
+        expected = {key: gpu for key, (gpu, _) in self._seen.items()}
+        expected |= {_key_of(gpu): gpu for gpu in self._inventory}
+        return [gpu for key, gpu in expected.items() if key not in readings]
 
     def _fetch(self) -> bytes:
         try:
@@ -114,9 +136,13 @@ class DcgmBackend:
         return body
 
     def _reading(self, key: DeviceKey, snapshot: Snapshot, now: float) -> Reading:
+        gpu = self._identify(key, snapshot)
         values = {} if snapshot.problem else snapshot.values
+        if gpu.partitioned:
+            # A page that lacks the card's instances may give the card a false 0.
+            values = {series: value for series, value in values.items() if series in BOARD_SERIES}
         return Reading(
-            self._identify(key, snapshot),
+            gpu,
             [Sample(series, value, now, self.interval) for series, value in values.items()],
             snapshot.absent,
             snapshot.problem,
@@ -125,7 +151,7 @@ class DcgmBackend:
         )
 
     def _identify(self, key: DeviceKey, snapshot: Snapshot) -> Gpu:
-        known = [gpu for gpu in self._inventory if (gpu.parent or gpu.id, gpu.gpu_instance) == key]
+        known = [gpu for gpu in self._inventory if _key_of(gpu) == key]
         is_instance = key.gpu_instance is not None
         from_page = Gpu(
             key.id,
@@ -136,7 +162,8 @@ class DcgmBackend:
         )
         gpu = known[0] if len(known) == 1 else from_page
         memory_total = snapshot.memory_total or gpu.memory_total
-        return dataclasses.replace(gpu, memory_total=memory_total, partitioned=snapshot.partitioned)
+        partitioned = snapshot.partitioned or gpu.partitioned
+        return dataclasses.replace(gpu, memory_total=memory_total, partitioned=partitioned)
 
     def _new_xids(self, key: DeviceKey, last_xid: int | None) -> list[int]:
         """DCGM keeps only the latest code, so the same error twice in a row counts once."""
