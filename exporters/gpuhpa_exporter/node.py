@@ -12,7 +12,7 @@ from gpuhpa_exporter.attribution.grants import resolve
 from gpuhpa_exporter.attribution.holds import Hold, Ledger
 from gpuhpa_exporter.attribution.pod_resources import Kubelet
 from gpuhpa_exporter.attribution.split import DeviceLoad, Splitter, obstruct
-from gpuhpa_exporter.devices.backend import Reading
+from gpuhpa_exporter.devices.backend import Gpu, Reading
 from gpuhpa_exporter.history import DeviceHistory
 from gpuhpa_exporter.poller import until_next_beat
 from gpuhpa_exporter.sampler import Sampler
@@ -71,6 +71,8 @@ class Node:
     def _attribute(self, now: float) -> None:
         devices = self.sampler.devices
         gpus = {device_id: device.gpu for device_id, device in devices.items()}
+        # Without these, the one card that can be read would pass for the node's only one.
+        gpus |= {name: Gpu(name) for name in self.sampler.unidentified()}
         self._ledger.update(resolve(self.kubelet.assignments, gpus, self._api), now)
         self._splitters = {key: it for key, it in self._splitters.items() if key in devices}
         for hold in self._ledger.holds:

@@ -50,6 +50,15 @@ async def test_a_lost_gpu_reports_its_xid_and_silences_no_other(rig):
 
 
 @side_by_side
+async def test_the_one_readable_gpu_is_not_taken_for_a_hami_pods(rig):
+    rig.nvml.set(gpu(0, util=30), gpu(1, error=nvml.GPU_IS_LOST))
+    rig.kubelet.pods = [pod("a", gpu_uuid(0)), pod("hami", f"{gpu_uuid(0)}-3")]
+    await rig.start()
+    frame = await rig.until_frame(lambda it: len(it.devices) == 2 and reads(it, "a", 30))
+    assert "choose the real GPU" in (holding_in(frame, "hami").problem or "")
+
+
+@side_by_side
 async def test_xid_errors_and_throttle_reasons_are_exported_by_an_old_driver_too(rig):
     rig.nvml.old_driver = True
     await start_healthy(rig)

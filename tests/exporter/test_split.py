@@ -1,6 +1,9 @@
 """The split by process never passes off a part that it could not trace as 0."""
 
+from types import SimpleNamespace
+
 import msgspec
+import pynvml
 import pytest
 
 from gpuhpa_common.catalogue import MEMORY_USED_BYTES, UTILIZATION
@@ -9,6 +12,7 @@ from gpuhpa_exporter.attribution.cgroups import Cgroup, HostProcess
 from gpuhpa_exporter.attribution.holds import FirstUse, Hold
 from gpuhpa_exporter.attribution.split import DeviceLoad, Splitter
 from gpuhpa_exporter.devices.backend import ProcessUse
+from gpuhpa_exporter.devices.nvml import processes
 
 A, A2, B, OTHER_POD, HOST, MPS, UNSEEN = 1, 2, 3, 4, 5, 6, 99
 PROCESSES = {
@@ -81,6 +85,17 @@ def test_a_brief_stray_process_or_a_missed_sample_costs_nothing():
     steady = [(80, {A: 70, B: 10}, [A, B])] * 10
     stray = (85, {A: 70, B: 10, UNSEEN: 5}, [A, B, UNSEEN])
     assert split(*steady, stray, *steady, (80, {}, [A, B]), *steady) == [70, 10]
+
+
+@pytest.mark.parametrize(("garbled", "expected"), [(A, None), (UNSEEN, {B: 10})])
+def test_a_listed_process_whose_sample_is_garbage_is_not_idle(monkeypatch, garbled, expected):
+    samples = [
+        SimpleNamespace(pid=pid, smUtil=percent, timeStamp=99_900_000)
+        for pid, percent in ((garbled, 2**32 - 1), (B, 10))
+    ]
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetProcessUtilization", lambda *_: samples)
+    monkeypatch.setattr(processes, "_listed", lambda *_: {A: 100, B: 100})
+    assert processes.ProcessMeter(1).measure(None, 0, 100).utilization == expected
 
 
 def test_the_last_sample_of_a_process_that_has_gone_still_counts():

@@ -1,7 +1,7 @@
 """What each process does on a device."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -28,10 +28,12 @@ class ProcessMeter:
         # Listed first, so that a process that exits in between is still known.
         compute, graphics, mps = (_listed(handle, kind) for kind in _LISTS)
         memory = None if compute is None else (graphics or {}) | compute
-        utilization = self._utilization(handle, int(wall_time * 1e6))
+        utilization = self._utilization(handle, int(wall_time * 1e6), memory or ())
         return ProcessUse(now, self._interval, utilization, memory, uses_mps=bool(mps))
 
-    def _utilization(self, handle: Handle, wall_micros: int) -> dict[int, float] | None:
+    def _utilization(
+        self, handle: Handle, wall_micros: int, listed: Container[int]
+    ) -> dict[int, float] | None:
         latest = wall_micros + _CLOCK_SLACK
         if not wall_micros - _MAX_CURSOR_LAG <= self._cursor <= latest:
             self._cursor = wall_micros - int(self._interval * 1e6)
@@ -42,17 +44,19 @@ class ProcessMeter:
                 raise
             # Both are ways of saying that nothing ran.
             return {} if error.value in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS) else None
-        valid = [
+        recent = [
             sample
             for sample in samples
-            if 0 < sample.pid <= _MAX_PID
-            and sample.smUtil <= 100
-            and self._cursor < sample.timeStamp <= latest
+            if 0 < sample.pid <= _MAX_PID and self._cursor < sample.timeStamp <= latest
         ]
+        valid = [sample for sample in recent if sample.smUtil <= 100]
         self._cursor = max((sample.timeStamp for sample in valid), default=self._cursor)
         by_pid = defaultdict(list)
         for sample in valid:
             by_pid[sample.pid].append(sample.smUtil)
+        if any(sample.pid in listed and sample.pid not in by_pid for sample in recent):
+            # A real process has only garbage to show, and leaving it out would make it idle.
+            return None
         return {pid: fmean(values) for pid, values in by_pid.items() if any(values)}
 
 
