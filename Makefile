@@ -26,6 +26,14 @@ test: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ROWS)
 
+# Both write their reports to build/experiment.
+.PHONY: experiment cross-check
+experiment: $(INSTALLED)
+	$(BIN)/gpuhpa-sandbox experiment sandbox/scenarios/*.yaml
+
+cross-check: $(INSTALLED)
+	$(BIN)/gpuhpa-sandbox cross-check
+
 # Installs a wheel and a git checkout of HEAD elsewhere, and runs the demo from each.
 test-install: $(INSTALLED)
 	$(BIN)/pytest tests/cluster/test_installed.py

@@ -59,6 +59,40 @@ def demo(
         raise typer.Exit(128 + signal.SIGINT)
 
 
+Out = Annotated[Path, option("--out", metavar="DIR", help="For the report and the CSV.")]
+
+
+@app.command()
+def experiment(
+    files: Annotated[list[Path], typer.Argument(metavar="SCENARIO...", help="YAML files.")],
+    out: Out = Path("build/experiment"),
+    seeds: Annotated[int, option("--seeds", min=1, max=1000, help="Runs of each arm.")] = 10,
+) -> None:
+    """Compare fixed sizes, a plain HPA and JobScaler on a simulated cluster, in virtual time."""
+    from gpuhpa_sandbox.experiment import runner
+
+    raise typer.Exit(runner.run(files, _made(out), seeds))
+
+
+@app.command()
+def cross_check(out: Out = Path("build/experiment")) -> None:
+    """Run small experiments both in virtual time and in the sandbox, and compare the two."""
+    from gpuhpa_sandbox.experiment.crosscheck import comparison
+
+    directory = _made(out)
+    typer.echo(f"{display.NOTICE}\n{_STARTING} This takes about four minutes.", err=True)
+    if not _run(comparison.run(directory)):
+        raise typer.Exit(128 + signal.SIGINT)
+
+
+def _made(directory: Path) -> Path:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise typer.BadParameter(f"{directory}: {error.strerror}", param_hint="--out") from None
+    return directory
+
+
 def _run(command: Coroutine[Any, Any, None]) -> bool:
     """False if a signal ended it."""
     finished = False

@@ -1,0 +1,1 @@
+"""Replays autoscaling experiments on simulated GPUs, and reports on them."""
