@@ -210,6 +210,19 @@ def test_after_a_growth_the_next_waits_until_the_job_has_been_back_at_work():
     assert may_grow_after(60, 0)
 
 
+def test_a_job_that_was_busy_long_ago_takes_nothing_from_its_peers():
+    large, small = ToyJob("large", size=6), ToyJob("small", maximum=2)
+    cluster = ToyCluster(machines(1), large, small).run(300)
+    large.load = small.load = None
+    cluster.run(1000)
+    small.maximum = 8
+    cluster.run(300)
+    assert large.sizes == []
+    large.load = small.load = 100
+    cluster.run(600)
+    assert (large.size, small.size) == (4, 4)
+
+
 def test_shares_are_equal_in_gpus_not_in_workers():
     small, large = ToyJob("small", size=32), ToyJob("large", size=1, worker=shape(4))
     ToyCluster(machines(4), small, large).run(1800)

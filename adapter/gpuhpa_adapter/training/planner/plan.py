@@ -1,6 +1,7 @@
 """One pass: from the cluster, the time and what is remembered, to each job's HPA settings."""
 
 import enum
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -100,8 +101,12 @@ def _allowance(job: Job, history: History) -> tuple[int, Limit]:
 def _demand(job: Job, history: History) -> Demand:
     # Synchronous training is busy at any size, so a busy job is taken to want all that it may have.
     allowed, _ = _allowance(job, history)
-    busy = history.record.activity is Activity.BUSY
-    return Demand(allowed if busy else min(job.size, allowed), allowed)
+    wanted = job.size
+    if history.record.activity is Activity.BUSY:
+        # After a long gap in its readings, it keeps what it was granted but claims no more.
+        is_watched = history.watch.last_reading_at > -math.inf
+        wanted = allowed if is_watched else max(job.size, history.record.ceiling)
+    return Demand(min(wanted, allowed), allowed)
 
 
 def _decide(job: Job, history: History, share: Share, now: float, timings: Timings) -> Decision:
