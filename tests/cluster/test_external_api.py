@@ -33,7 +33,9 @@ async def test_the_hpa_scales_on_the_external_api_with_the_custom_one_off(kube, 
     async def has_settled_at_three():
         status = (await kube.get(workloads.path_of(hpa, namespace)))["status"]
         assert (status.get("currentReplicas"), status["desiredReplicas"]) == (3, 3)
-        return status["currentMetrics"][0]["external"]["current"]["averageValue"] == "60"
+        # A metric that could not be read leaves an empty entry.
+        [metric] = status.get("currentMetrics") or [{}]
+        return metric.get("external", {}).get("current") == {"averageValue": "60"}
 
     await eventually(has_settled_at_three, within=90, every=0.2)
     with pytest.raises(KubeError, match=r"404|could not find"):
