@@ -28,8 +28,13 @@ class BackendName(enum.StrEnum):
 
 
 def _dcgm_url(text: str) -> str:
-    url = urlsplit(text.strip())
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.username:
+    try:
+        url = urlsplit(text.strip())
+        is_usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        # Its message would quote the text, which may hold a password.
+        is_usable = False
+    if not is_usable or "@" in url.netloc:
         raise ValueError("it must look like http://10.0.0.7:9400/metrics, with no user name")
     return (url if url.path.strip("/") else url._replace(path="/metrics")).geturl()
 

@@ -1,6 +1,7 @@
 """The client against a real Prometheus, behind a gateway that demands TLS and credentials."""
 
 import asyncio
+import contextlib
 import ssl
 from datetime import UTC, datetime, timedelta
 
@@ -118,4 +119,20 @@ async def test_an_unknown_ca_is_refused(gateway):
 async def test_a_bad_answer_is_named(answer, words):
     async with dcgm.serving(lambda _: web.Response(**answer)) as server:
         with pytest.raises(PrometheusError, match=words):
+            await fetch(url=server.url)
+
+
+async def test_an_answer_that_trickles_in_is_cut_off(monkeypatch):
+    async def trickle(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        with contextlib.suppress(ConnectionError):
+            while True:
+                await response.write(b" ")
+                await asyncio.sleep(0.05)
+        return response
+
+    monkeypatch.setattr("gpuhpa_adapter.sources.prometheus.client._TIMEOUT", 1)
+    async with dcgm.serving(trickle) as server:
+        with pytest.raises(PrometheusError, match="gave no answer in 1s"):
             await fetch(url=server.url)

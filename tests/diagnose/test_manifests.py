@@ -336,3 +336,26 @@ def test_help_imports_no_server_and_works_as_a_kubectl_plugin():
     assert "--filename" in result.stdout
     for module in ("aiohttp", "kubernetes_asyncio", "gpuhpa_adapter.server", "cryptography"):
         assert module not in result.stderr
+
+
+@pytest.mark.parametrize("number", ["0x" + "f" * 5000, "-0" + "7" * 5000], ids=["hex", "octal"])
+@pytest.mark.parametrize("field", ["maxReplicas: 4", "averageValue: '70'"])
+def test_an_enormous_integer_is_reported_on_its_line(field, number):
+    lines = [
+        "apiVersion: autoscaling/v2",
+        "kind: HorizontalPodAutoscaler",
+        "spec:",
+        "  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}",
+        "  maxReplicas: 4",
+        "  metrics:",
+        "  - type: Pods",
+        "    pods:",
+        "      metric: {name: gpu_utilization}",
+        "      target:",
+        "        type: AverageValue",
+        "        averageValue: '70'",
+    ]
+    text = "\n".join(lines).replace(field, f"{field.partition(':')[0]}: {number}")
+    (finding,) = json.loads(explain(text, "-o", "json").stdout)["findings"]
+    assert finding["code"] == "InvalidSpec"
+    assert field in lines[finding["line"] - 1]

@@ -47,3 +47,12 @@ async def test_a_taken_port_is_a_startup_error(tmp_path):
         with pytest.raises(ExceptionGroup) as raised:
             await run(settings, NoGpus(), asyncio.Event())
     assert raised.group_contains(StartupError, match=f"cannot listen on {address}: .* in use")
+
+
+@pytest.mark.parametrize("credentials", ["me:secret", ":secret", "me:secret/x"])
+def test_a_password_in_the_dcgm_url_is_refused_unquoted(credentials, capsys):
+    with pytest.raises(SystemExit):
+        parse_flags(["--backend", "dcgm", "--dcgm-url", f"http://{credentials}@node:9400"])
+    error = capsys.readouterr().err
+    assert "must look like http://" in error
+    assert "secret" not in error

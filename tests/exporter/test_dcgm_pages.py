@@ -214,3 +214,18 @@ def test_profiling_that_reads_zero_under_load_is_withheld():
 def test_a_gpu_whose_utilization_goes_missing_does_not_change_measure():
     engine = row("PROF_GR_ENGINE_ACTIVE", 0, 0.15)
     assert UTILIZATION not in interpret(row("DEV_GPU_UTIL", 0, 91) + engine, engine).values
+
+
+@pytest.mark.parametrize("query", ["token=secret", "token=a secret"])
+@pytest.mark.parametrize("status", [200, 503])
+async def test_a_query_string_is_sent_but_never_shown(status, query):
+    def answer(request):
+        received.append(request.query_string)
+        return web.Response(status=status)
+
+    received = []
+    async with dcgm.serving(answer) as server:
+        with pytest.raises(DeviceError, match=f"{server.url}/metrics") as raised:
+            await asyncio.to_thread(DcgmBackend(f"{server.url}/metrics?{query}", list).read)
+    assert "secret" not in str(raised.value)
+    assert received == ([] if " " in query else [query])

@@ -5,7 +5,9 @@ Its generated models cost 80 times the CPU of msgspec, so bodies are passed on a
 
 import asyncio
 import contextlib
+import logging
 import os
+import sys
 import time
 from collections.abc import AsyncIterator, Mapping
 from email.utils import parsedate_to_datetime
@@ -169,6 +171,7 @@ def _load_service_account(configuration: Configuration) -> str:
 async def _load_kubeconfig(configuration: Configuration, paths: str, context: str | None) -> str:
     if not any(_exists(path) for path in paths.split(os.pathsep)):
         raise FileNotFoundError("no such file; name a kubeconfig with --kubeconfig")
+    logging.getLogger(config.kube_config.__name__).addFilter(_is_not_raised_too)
     loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
     clock = asyncio.get_running_loop().time
     loaded_at = clock()
@@ -186,6 +189,11 @@ async def _load_kubeconfig(configuration: Configuration, paths: str, context: st
     configuration.refresh_api_key_hook = refresh
     current: Any = loader.current_context
     return str(current["context"].get("namespace") or "default")
+
+
+def _is_not_raised_too(record: logging.LogRecord) -> bool:
+    """The loader logs an exec plugin's failure and then raises it, so it would print twice."""
+    return record.getMessage() != str(sys.exception())
 
 
 def _exists(path: str) -> bool:

@@ -6,6 +6,7 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -75,6 +76,9 @@ class DcgmBackend:
 
     def __init__(self, url: str, list_gpus: Callable[[], Sequence[Gpu]]) -> None:
         self._url = url
+        # Messages reach HPAs' events, and a query string may hold a token.
+        parts = urlsplit(url)
+        self._shown_url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self._list_gpus = list_gpus
         # It runs on this node, so a proxy is never the way there.
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -98,7 +102,7 @@ class DcgmBackend:
         if body != self._body:
             self._body, self._page = body, parse_page(body.decode(errors="replace"))
         if not self._page.rows:
-            raise DeviceError(f"{self._url} has no DCGM series with a GPU's UUID")
+            raise DeviceError(f"{self._shown_url} has no DCGM series with a GPU's UUID")
         snapshots = self._interpreter.read(self._page.rows, now)
         readings = {key: self._reading(key, snapshot, now) for key, snapshot in snapshots.items()}
         missing = [Reading(gpu, problem=_NOT_ON_THE_PAGE) for gpu in self._missing(readings, now)]
@@ -123,16 +127,19 @@ class DcgmBackend:
                 unread = response.length
         except urllib.error.HTTPError as error:
             error.close()
-            raise DeviceError(f"{self._url} answers with HTTP {error.code}") from None
+            raise DeviceError(f"{self._shown_url} answers with HTTP {error.code}") from None
+        except http.client.InvalidURL:
+            # Its message quotes the query string.
+            raise DeviceError(f"cannot read {self._shown_url}: the URL is malformed") from None
         except (OSError, http.client.HTTPException) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             reason = describe_error(cause) if isinstance(cause, Exception) else cause
-            raise DeviceError(f"cannot read {self._url}: {reason}") from None
+            raise DeviceError(f"cannot read {self._shown_url}: {reason}") from None
         if len(body) > _MAX_PAGE_BYTES:
-            raise DeviceError(f"{self._url} is over {_MAX_PAGE_BYTES // 2**20} MiB")
+            raise DeviceError(f"{self._shown_url} is over {_MAX_PAGE_BYTES // 2**20} MiB")
         if unread:
             # Its last line could read 8 for 85.
-            raise DeviceError(f"{self._url} broke off in the middle of the page")
+            raise DeviceError(f"{self._shown_url} broke off in the middle of the page")
         return body
 
     def _reading(self, key: DeviceKey, snapshot: Snapshot, now: float) -> Reading:

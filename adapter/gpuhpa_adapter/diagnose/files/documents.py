@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,9 +69,16 @@ class Document:
 
 
 class _Loader(yaml.CSafeLoader):
-    """Dates and lone equals signs stay text, as they do for kubectl."""
+    """Dates, lone equals signs and enormous integers stay text, as they do for kubectl."""
 
 
+def _integer(loader: _Loader, node: Any) -> object:
+    value = loader.construct_yaml_int(node)
+    # Python reads any number of hex digits, but refuses to print the result.
+    return value if value.bit_length() <= sys.float_info.max_exp else node.value
+
+
+_Loader.add_constructor(_TAG + "int", _integer)
 for _name in ("timestamp", "value"):
     _Loader.add_constructor(_TAG + _name, lambda _, node: node.value)
 

@@ -1,6 +1,8 @@
 """Fetches dcgm-exporter's raw samples, and says exactly what went wrong if it cannot."""
 
+import contextlib
 import math
+import threading
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -15,6 +17,7 @@ from gpuhpa_adapter.settings import PrometheusSource
 from gpuhpa_common.dcgm.fields import FIELDS, LAST_XID, THROTTLE_MASK
 from gpuhpa_common.process import describe_error
 
+# Seconds for each query.
 _TIMEOUT = 30
 _NAMES = "|".join(
     name for name, field in FIELDS.items() if field.quantity not in (LAST_XID, THROTTLE_MASK)
@@ -57,6 +60,7 @@ class PrometheusClient:
         self._settings = settings
         session = requests.Session()
         session.verify = str(settings.ca_file) if settings.ca_file else True
+        session.hooks["response"].append(_read_in_time)
         # The library passes on only the result, and would hide that it is partial.
         session.hooks["response"].append(_check_response)
         self._connection = PrometheusConnect(
@@ -100,6 +104,28 @@ class PrometheusClient:
             ) from None
         except (msgspec.ValidationError, ValueError, KeyError, TypeError):
             raise PrometheusError("bad_answer", "answers with JSON of the wrong shape") from None
+
+
+def _read_in_time(response: requests.Response, **_: object) -> None:
+    """The library's limit is on each read, so an answer that trickles in would never meet it."""
+    is_late = threading.Event()
+
+    def cut_off() -> None:
+        is_late.set()
+        # The answer may have ended just now.
+        with contextlib.suppress(OSError, RuntimeError, ValueError):
+            response.raw.shutdown()
+
+    timer = threading.Timer(_TIMEOUT - response.elapsed.total_seconds(), cut_off)
+    timer.daemon = True
+    timer.start()
+    try:
+        response.content  # noqa: B018
+    finally:
+        timer.cancel()
+        if is_late.is_set():
+            response.close()
+            raise requests.Timeout
 
 
 def _check_response(response: requests.Response, **_: object) -> None:
