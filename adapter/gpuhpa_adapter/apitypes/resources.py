@@ -41,6 +41,9 @@ PODS = ResourceType("v1", "Pod", "pods")
 NODES = ResourceType("v1", "Node", "nodes", namespaced=False)
 NAMESPACES = ResourceType("v1", "Namespace", "namespaces", namespaced=False)
 
+# A field selector.
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+
 BUILT_IN_OWNERS = (
     ResourceType("apps/v1", "Deployment", "deployments"),
     ResourceType("apps/v1", "ReplicaSet", "replicasets"),

@@ -66,8 +66,9 @@ def serve(
     certificate_lifetime: Annotated[
         float, duration_option("--certificate-lifetime", show_default="90d")
     ] = 90 * _DAY,
-    ca_lifetime: Annotated[float, duration_option("--ca-lifetime", show_default="730d")] = 730
-    * _DAY,
+    ca_lifetime: Annotated[float, duration_option("--ca-lifetime", show_default="730d")] = (
+        730 * _DAY
+    ),
     ca_publish_delay: Annotated[
         float,
         duration_option(

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuhpa_adapter.apitypes.absence import Cause
-from gpuhpa_adapter.apitypes.resources import group_of
+from gpuhpa_adapter.apitypes.resources import UNFINISHED_PODS, group_of
 from gpuhpa_adapter.apitypes.selectors import parse_selector
 from gpuhpa_adapter.diagnose.access.gpus import has_gpus, requested_gpus
 from gpuhpa_adapter.diagnose.access.metrics import Query
 from gpuhpa_adapter.diagnose.access.objects import (
     NODES,
     PODS,
-    UNFINISHED,
     DeniedError,
     Json,
     Objects,
@@ -137,7 +136,7 @@ class _GpuPod:
 
 async def _gpu_pods(objects: Objects, namespace: str | None, labels: str) -> list[_GpuPod]:
     pods = []
-    async for pod in objects.each(PODS, namespace, labels, UNFINISHED):
+    async for pod in objects.each(PODS, namespace, labels, UNFINISHED_PODS):
         metadata, node = pod["metadata"], pod["spec"].get("nodeName", "")
         if (gpus := requested_gpus(pod)) != 0:
             row = Row("Pod", metadata["namespace"], metadata["name"], gpus if node else 0)

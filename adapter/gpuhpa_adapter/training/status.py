@@ -21,9 +21,11 @@ SHRINK_HELD = "ShrinkHeld"
 GANG_FOLLOWS_SIZE = "GangFollowsSize"
 UNSAFE = "UnsafeResizeAllowed"
 
+# Reasons for leaving a job alone that call for no fix.
+NOT_FAULTS = ("Finished", "Suspended")
+
 # Each write goes to etcd, and a real load never stands still.
 _LOAD_STEP = 3
-_NOT_FAULTS = ("Finished", "Suspended")
 _EXPLANATIONS = {
     Limit.MAXIMUM: "may grow to its maximum",
     Limit.CAPACITY: "no room for more workers",
@@ -101,7 +103,7 @@ def events_for(scaler: JobScaler, new: ScalerStatus) -> Iterator[Event]:
         )
         is_trouble = (condition.type == READY) != (condition.status == "True")
         if is_new and is_trouble and condition.type != LOAD_KNOWN:
-            kind = "Normal" if condition.reason in _NOT_FAULTS else "Warning"
+            kind = "Normal" if condition.reason in NOT_FAULTS else "Warning"
             yield Event(kind, condition.reason, condition.message)
 
 

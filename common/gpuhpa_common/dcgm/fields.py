@@ -89,6 +89,13 @@ _PLACEHOLDERS = frozenset(
 )
 
 
+# The labels that name a GPU's holder: today's, then those of older releases.
+HOLDER_LABELS = (
+    ("namespace", "pod", "container"),
+    ("pod_namespace", "pod_name", "container_name"),
+)
+
+
 class DeviceKey(NamedTuple):
     card: str
     gpu_instance: int | None = None

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuhpa_common.catalogue import BOARD_SERIES, LONGEST_WINDOW
-from gpuhpa_common.dcgm.fields import DeviceKey, device_of
+from gpuhpa_common.dcgm.fields import HOLDER_LABELS, DeviceKey, device_of
 from gpuhpa_common.dcgm.scrapes import Holder, Interpreter, Row, Snapshot
 from gpuhpa_common.process import describe_error
 from gpuhpa_exporter.devices.backend import DeviceError, Gpu, Reading, Sample
@@ -54,10 +54,7 @@ def _samples(text: str) -> Iterator[tuple[str, dict[str, str], float]]:
 
 
 def _holder(labels: dict[str, str]) -> Holder | None:
-    for keys in (
-        ("namespace", "pod", "container"),
-        ("pod_namespace", "pod_name", "container_name"),
-    ):
+    for keys in HOLDER_LABELS:
         holder = Holder(*(labels.get(key, "") for key in keys))
         if holder.pod:
             return holder

@@ -9,13 +9,12 @@ from urllib.parse import quote
 import msgspec
 
 from gpuhpa_adapter.apitypes.absence import Cause
+from gpuhpa_adapter.apitypes.values import CUSTOM_GROUP, EXTERNAL_GROUP
 from gpuhpa_adapter.diagnose.access.objects import Json, gently
 from gpuhpa_adapter.diagnose.hpa.spec import milli
 from gpuhpa_common.kube.client import KubeClient, KubeError
 
-CUSTOM_GROUP = "custom.metrics.k8s.io"
 CUSTOM_API = f"/apis/{CUSTOM_GROUP}/v1beta2"
-EXTERNAL_GROUP = "external.metrics.k8s.io"
 EXTERNAL_API = f"/apis/{EXTERNAL_GROUP}/v1beta1"
 # An answer names no cause for the objects that it leaves out, and each costs a request.
 MOST_ASKED_BY_NAME = 100

@@ -44,7 +44,6 @@ QUOTAS = Resource("", "v1", "resourcequotas")
 HPAS = Resource("autoscaling", "v2", "horizontalpodautoscalers")
 API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices")
 _EVERYWHERE = (PODS, NODES, HPAS)
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class Objects:

@@ -1,6 +1,6 @@
 """Who serves a metrics API, and what it means when a request to it fails."""
 
-from gpuhpa_adapter.diagnose.access.metrics import CUSTOM_GROUP
+from gpuhpa_adapter.apitypes.values import CUSTOM_GROUP
 from gpuhpa_adapter.diagnose.access.objects import API_SERVICES, DeniedError, Json, Objects
 from gpuhpa_adapter.diagnose.findings import Check, Code, Finding, blocking
 from gpuhpa_common.catalogue import METRICS

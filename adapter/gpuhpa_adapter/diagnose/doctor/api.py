@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from cryptography import x509
 
-from gpuhpa_adapter.diagnose.access.metrics import CUSTOM_API, CUSTOM_GROUP, Query
+from gpuhpa_adapter.apitypes.values import CUSTOM_GROUP
+from gpuhpa_adapter.diagnose.access.metrics import CUSTOM_API, Query
 from gpuhpa_adapter.diagnose.access.objects import Json
 from gpuhpa_adapter.diagnose.access.registration import request_failure
 from gpuhpa_adapter.diagnose.findings import Check, Code, Finding, blocking, warning

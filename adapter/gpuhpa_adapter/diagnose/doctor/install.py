@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from gpuhpa_adapter.diagnose.access.metrics import CUSTOM_GROUP, EXTERNAL_GROUP
+from gpuhpa_adapter.apitypes.values import CUSTOM_GROUP, EXTERNAL_GROUP
 from gpuhpa_adapter.diagnose.access.objects import Json, Objects
 from gpuhpa_adapter.diagnose.access.registration import check_registration
 from gpuhpa_adapter.diagnose.doctor.api import check_certificates, check_request

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from gpuhpa_adapter.diagnose.access.metrics import CUSTOM_GROUP
+from gpuhpa_adapter.apitypes.values import CUSTOM_GROUP
 from gpuhpa_adapter.diagnose.access.objects import (
     PODS,
     SERVICES,

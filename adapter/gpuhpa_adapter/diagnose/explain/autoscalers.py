@@ -12,6 +12,7 @@ from gpuhpa_adapter.diagnose.explain.report import Report, Sizes
 from gpuhpa_adapter.diagnose.explain.room import Room
 from gpuhpa_adapter.diagnose.files.fields import FieldError, Fields, closest
 from gpuhpa_adapter.diagnose.findings import Check, Code, Finding, blocking, blocks, note, warning
+from gpuhpa_adapter.diagnose.wording import capitalized
 from gpuhpa_adapter.training import status as conditions
 from gpuhpa_adapter.training.scaler import AUTOSCALERS, JOB_SCALERS, JobScaler
 from gpuhpa_common.kube.client import KubeError
@@ -137,7 +138,7 @@ def check_job_scaler(scaler: JobScaler) -> Check:
         # The HPA's writes to `spec.replicas` raise the generation too, so a lag alone is no fault.
         job += " (the controller has not seen its latest change)"
     if ready.status != "True":
-        over = ready.reason in ("Finished", "Suspended")
+        over = ready.reason in conditions.NOT_FAULTS
         message = f"It is left alone: {ready.message}."
         finding = note(Code.JOB_CONDITION, message) if over else None
         return Check(
@@ -162,7 +163,7 @@ def _conditions(scaler: JobScaler) -> Iterator[Finding]:
             yield make(
                 Code.JOB_CONDITION,
                 f"{condition.type}: {cause}.",
-                fix and f"{fix[0].upper()}{fix[1:]}.",
+                fix and f"{capitalized(fix)}.",
             )
 
 

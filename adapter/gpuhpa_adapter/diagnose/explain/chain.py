@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from gpuhpa_adapter.diagnose.access.metrics import CUSTOM_GROUP, EXTERNAL_GROUP
+from gpuhpa_adapter.apitypes.values import CUSTOM_GROUP, EXTERNAL_GROUP
 from gpuhpa_adapter.diagnose.access.objects import PODS, DeniedError, Json, Objects
 from gpuhpa_adapter.diagnose.access.registration import check_registration
 from gpuhpa_adapter.diagnose.explain import arithmetic, pod_checks, target_checks

@@ -12,10 +12,11 @@ from gpuhpa_adapter.diagnose.explain.report import PodRow
 from gpuhpa_adapter.diagnose.explain.target_checks import needs_pod_gpus, no_gpu_request
 from gpuhpa_adapter.diagnose.findings import Check, Code, Finding, blocking, note, warning
 from gpuhpa_adapter.diagnose.hpa.spec import HpaSpec, Source
-from gpuhpa_adapter.diagnose.wording import count, some
+from gpuhpa_adapter.diagnose.wording import capitalized, count, some
 
 _DOCTOR = "Run `gpuhpa doctor`."
 _PASSING = {Cause.WARMING_UP, Cause.WINDOW_FILLING}
+_SHOWN_UNDER_PODS = {Cause.NO_GPU, Cause.NOT_RUNNING}
 _FIXES: dict[str, str] = {
     Cause.NO_MATCH: "Check the selector and the described object's name.",
     Cause.NO_GPU: "Add nvidia.com/gpu to a container's resources.limits.",
@@ -75,8 +76,7 @@ def check_values(measurement: Measurement, already_explained: bool) -> Check:
     oldest = max(reading.age for reading in answer.readings.values())
     subject = count(len(answer.readings), "pod") if metric.source is Source.PODS else None
     detail = f"{metric.name} for {subject or metric.described or 'the selector'}, {oldest:.0f}s old"
-    lacking = sorted(pod for pod, gap in gaps.items() if gap.cause != Cause.NO_GPU)
-    lacking = [pod for pod in lacking if gaps[pod].cause != Cause.NOT_RUNNING]
+    lacking = sorted(pod for pod, gap in gaps.items() if gap.cause not in _SHOWN_UNDER_PODS)
     if not lacking:
         return Check(name, detail)
     worst = gaps[min(lacking, key=lambda pod: gaps[pod].cause in _PASSING)]
@@ -99,7 +99,7 @@ def _failure(measurement: Measurement) -> Finding:
         causes = Counter(gap.cause for gap in measurement.gaps.values()).most_common(1)
         fix = _FIXES.get(causes[0][0], _DOCTOR) if causes else "Check the metric's name."
     effect = "While a metric fails, the HPA does not shrink, and grows only on another."
-    return blocking(Code.METRIC_FAILING, f"{message[0].upper()}{message[1:]} {effect}", fix)
+    return blocking(Code.METRIC_FAILING, f"{capitalized(message)} {effect}", fix)
 
 
 def pod_rows(pods: Sequence[Json], measurement: Measurement | None) -> list[PodRow]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import msgspec
 
+from gpuhpa_adapter.apitypes.resources import UNFINISHED_PODS
 from gpuhpa_adapter.diagnose.access.objects import (
     NODES,
     PODS,
     QUOTAS,
-    UNFINISHED,
     DeniedError,
     Objects,
 )
@@ -115,7 +115,7 @@ class Room:
 
     async def _read_pods(self, namespace: str | None) -> PodIndex:
         index = PodIndex()
-        async for source in self._objects.each(PODS, namespace, fields=UNFINISHED):
+        async for source in self._objects.each(PODS, namespace, fields=UNFINISHED_PODS):
             pod = msgspec.convert(source, PodObject)
             index.put((pod.metadata.namespace, pod.metadata.name), pod)
         return index

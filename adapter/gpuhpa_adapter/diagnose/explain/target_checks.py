@@ -20,6 +20,7 @@ from gpuhpa_adapter.diagnose.hpa.spec import (
     read_bounds,
     read_reference,
 )
+from gpuhpa_adapter.diagnose.wording import capitalized
 from gpuhpa_adapter.training.footprint import footprint
 from gpuhpa_adapter.training.jobs.kinds import NOT_RESIZABLE, kind_for
 from gpuhpa_adapter.training.jobs.labelled import is_on
@@ -112,7 +113,7 @@ def no_gpu_request(target: Reference, path: FieldPath = ()) -> Finding:
 def refused(reason: str, message: str, path: FieldPath = ()) -> Finding:
     """The controller's messages give the cause and then, after a semicolon, the fix."""
     cause, _, fix = message.partition("; ")
-    fix = f"{fix[0].upper()}{fix[1:]}." if fix else "Correct the job or the JobScaler's jobRef."
+    fix = f"{capitalized(fix)}." if fix else "Correct the job or the JobScaler's jobRef."
     return blocking(Code.JOB_REFUSED, f"It is not scaled ({reason}): {cause}.", fix, path)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from gpuhpa_adapter.apitypes.resources import NODES
 from gpuhpa_adapter.cluster.state import ClusterState
+from gpuhpa_common.dcgm.fields import HOLDER_LABELS
 from gpuhpa_common.dcgm.scrapes import Holder
 
 Labels = Mapping[str, str]
@@ -16,10 +17,6 @@ CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster", "k8s_c
 _NODE_LABELS = ("node", "kubernetes_node", "node_name", "nodename", "k8s_node_name")
 # Each is the node's name in some set-ups, and a pod's name or an address in others.
 _HOST_LABELS = ("Hostname", "hostname", "instance")
-_HOLDER_LABELS = (
-    ("namespace", "pod", "container"),
-    ("pod_namespace", "pod_name", "container_name"),
-)
 
 
 def target_of(labels: Labels) -> tuple[str, ...]:
@@ -30,7 +27,7 @@ def target_of(labels: Labels) -> tuple[str, ...]:
 def holder_of(labels: Labels, cluster: ClusterState) -> Holder | None:
     """A pod that is gone still counts, since it may have shared a GPU with one that remains."""
     gone = None
-    for keys in _HOLDER_LABELS:
+    for keys in HOLDER_LABELS:
         holder = Holder(*(labels.get(f"exported_{key}") or labels.get(key, "") for key in keys))
         pod = cluster.pods.get(holder.namespace, holder.pod)
         if pod and (pod.has_claims or pod.requested_gpus(None)):

@@ -8,7 +8,13 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from gpuhpa_adapter.apitypes.resources import NODES, PODS, ResourceType, version_path
+from gpuhpa_adapter.apitypes.resources import (
+    NODES,
+    PODS,
+    UNFINISHED_PODS,
+    ResourceType,
+    version_path,
+)
 from gpuhpa_adapter.training.cluster.pods import PodIndex
 from gpuhpa_adapter.training.cluster.snapshot import Snapshot
 from gpuhpa_adapter.training.jobs.gangs import COSCHEDULING, VOLCANO
@@ -32,7 +38,7 @@ T = TypeVar("T", bound=Object)
 
 _QUOTAS = ResourceType("v1", "ResourceQuota", "resourcequotas")
 _PRIORITIES = ResourceType("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_UNFINISHED = {"fieldSelector": UNFINISHED_PODS}
 # For this long after a write, older versions from the watch are taken to be lag. Any later, and
 # etcd may have been restored from a backup.
 _LAG_SECONDS = 30.0
