@@ -18,8 +18,11 @@ _ASSUMPTIONS = (
     "its minimum size and trains with any number of workers from there up.",
     "Training is synchronous, and its GPUs read the same load at any size. They read 0 during a "
     "checkpoint and during the stall that follows every change in the running workers.",
-    "A resize keeps the progress in memory. A preempted worker takes the whole job back to its "
-    "last finished checkpoint. No job fails, and batch size does not affect convergence.",
+    "A resize keeps the progress in memory, which favours the elastic arms: many real jobs restart "
+    "from a checkpoint. A preempted worker takes the whole job back to its last finished "
+    "checkpoint. No job fails, and batch size does not affect convergence.",
+    "The plain HPA is untuned: it has no behavior, and the scenario's downscale window. A window "
+    "longer than a job's checkpoints spares it most of its resizes.",
     "Useful work is what survives, in GPU-hours at perfect scaling. Throughput follows Amdahl's "
     "law with each job's serial fraction, which is 0 unless stated.",
     "The service's demand is divided evenly among its running pods, and an HPA with default "
