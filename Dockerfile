@@ -15,7 +15,7 @@ RUN python -m pip --python /opt/gpuhpa/bin/python install --quiet \
 FROM empty-environment AS application
 COPY requirements/build.txt .
 RUN python -m pip install --quiet --require-hashes --no-deps --only-binary :all: -r build.txt
-# The sandbox is never copied, so no simulated number can reach a cluster.
+# The sandbox is left out, so the image cannot simulate a GPU.
 COPY pyproject.toml README.md LICENSE ./
 COPY common common
 COPY exporters exporters

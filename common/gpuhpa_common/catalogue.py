@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass
 
 WINDOWS = {"5s": 5, "15s": 15, "1m": 60, "5m": 300}
-# The HPA's own period, so each second of GPU time counts once.
+# The HPA asks this often, so its readings neither overlap nor leave gaps.
 DEFAULT_WINDOW = 15
 LONGEST_WINDOW = max(WINDOWS.values())
 

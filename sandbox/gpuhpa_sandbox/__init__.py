@@ -1,1 +1,1 @@
-"""A real control plane with simulated nodes and GPUs. Not a public API."""
+"""Runs gpuhpa on real Kubernetes without a GPU. Not a public API."""

@@ -1,1 +1,1 @@
-"""Slim caches of pods and their owners."""
+"""What the adapter remembers of the cluster's objects."""

@@ -1,1 +1,1 @@
-"""The HPA's arithmetic, and the checks behind explain, doctor and top."""
+"""The explain, doctor and top commands, and their model of the HPA."""

@@ -117,7 +117,7 @@ def read_workload(kind: Kind, job: JobObject) -> Workload:
     if sum(role.replicas for role in companions) > MOST_PODS:
         raise ValueError(f"it has more than {MOST_PODS} pods besides its workers")
     count_paths: tuple[str, ...] = (count_path,)
-    # Kubeflow copies a lone bound to the other, which pins the size.
+    # Given only one bound, Kubeflow uses it for both.
     minimum = elastic.min_replicas or elastic.max_replicas
     maximum = elastic.max_replicas or elastic.min_replicas
     pinned = kind.elastic_field == "elasticPolicy" and minimum == maximum
