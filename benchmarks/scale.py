@@ -1,10 +1,13 @@
 """One adapter from a cold start to full load, at 500 and at 5,000 nodes."""
 
+import argparse
 import random
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+
+import uvloop
 
 from benchmarks.hpa_client import values_in
 from benchmarks.large_cluster import large_cluster
@@ -34,8 +37,8 @@ class Figures:
     p99_age: float
 
 
-async def run():
-    _report(await measure(SMALL), await measure(LARGE))
+async def run(nodes=LARGE):
+    _report(await measure(SMALL), await measure(nodes), nodes)
 
 
 async def measure(nodes):
@@ -91,8 +94,8 @@ def _apply_load(cluster, rate):
         return [each for lane in threads.map(ask_in_turn, range(CONNECTIONS)) for each in lane]
 
 
-def _report(small, large):
-    linear = LARGE / SMALL
+def _report(small, large, nodes):
+    linear = nodes / SMALL
     lines = [
         # The field, its title and form, its target at the larger size, and the most it may grow.
         ("cores", "CPU, cores", "{:.2f}", 0.8, linear),
@@ -111,6 +114,12 @@ def _report(small, large):
         rows.append([title, form.format(before), judged, growth])
     print_table(
         "One adapter, with replayed frames and a stand-in for kube-apiserver.",
-        ["Measure", f"{SMALL:,} nodes", f"{LARGE:,} nodes", "Growth, times"],
+        ["Measure", f"{SMALL:,} nodes", f"{nodes:,} nodes", "Growth, times"],
         rows,
     )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=LARGE, help="the larger size")
+    uvloop.run(run(parser.parse_args().nodes))
