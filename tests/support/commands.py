@@ -32,7 +32,8 @@ async def running(kubeconfig, *arguments):
     finally:
         if child.returncode is None:
             child.kill()
-            await child.wait()
+            # With a full pipe, waiting alone would never end.
+            await child.communicate()
 
 
 async def gpuhpa(kubeconfig, *arguments):
