@@ -80,6 +80,16 @@ async def test_silent_stale_and_duplicated_nodes(sandbox, kube):
     assert "GPU-same is reported by nodes twin-a, twin-b" in twice.message
 
 
+async def test_no_gpu_node_and_a_node_whose_gpus_cannot_be_read(sandbox, kube):
+    await diagnosed(kube, "warning NoGPUNodes", labels="unwell")
+    labels = {"nvidia.com/gpu.present": "true", "unwell": "true"}
+    async with scripted_node(kube, "unwell", labels=labels) as node:
+        node.add_gpu("GPU-lost", gpu_utilization=50)
+        node.devices[0].problem = "it has fallen off the bus"
+        (finding,) = await diagnosed(kube, "blocking UnreadableNode", labels="unwell")
+    assert "GPU-lost cannot be read: it has fallen off the bus" in finding.message
+
+
 async def test_the_adapters_rights_are_those_of_the_pods_behind_its_service(
     sandbox, kube, namespace
 ):

@@ -133,6 +133,23 @@ CASES = {
         ["blocking BadMetricSelector"],
     ),
     "equal bounds": ([changed(GOOD, "spec.minReplicas", 8)], ["warning FixedSize"]),
+    "a minimum of 0": ([changed(GOOD, "spec.minReplicas", 0)], ["blocking ScaledToZero"]),
+    "a minimum of 0 on its own mean": (
+        [changed(hpa(WEB, object_metric(WEB, 70)), "spec.minReplicas", 0)],
+        ["blocking ScaledToZero"],
+    ),
+    "a minimum of 0 on another workload's mean": (
+        [changed(hpa(WEB, object_metric(MPI, 70)), "spec.minReplicas", 0)],
+        [],
+    ),
+    "growth disabled": (
+        [changed(GOOD, "spec.behavior", {"scaleUp": {"selectPolicy": "Disabled"}})],
+        ["warning RateLimited"],
+    ),
+    "shrinking disabled": (
+        [changed(GOOD, "spec.behavior", {"scaleDown": {"selectPolicy": "Disabled"}})],
+        [],
+    ),
     "crossed bounds": ([changed(GOOD, "spec.minReplicas", 9)], [INVALID]),
     "a misspelt key": ([changed(GOOD, "spec.minReplica", 2)], [INVALID]),
     "a misspelt kind": ([changed(GOOD, "kind", "HorizontalPodAutoScaler")], [INVALID]),
@@ -189,6 +206,7 @@ CASES = {
     "a sound JobScaler": ([elastic(), job_scaler(elastic())], []),
     "a JobScaler on an MPIJob": ([job_scaler(MPI)], []),
     "a JobScaler at 95": ([job_scaler(MPI, target=95)], [UNREACHABLE]),
+    "a JobScaler at 0": ([job_scaler(MPI, target=0)], [INVALID]),
     "a JobScaler at 0.7": ([job_scaler(MPI, target=0.7)], ["blocking TargetIsFraction"]),
     "a JobScaler's misspelt metric": ([job_scaler(MPI, metric="gpu_sm_activty")], [INVALID]),
     "a JobScaler on an unknown kind": ([job_scaler(changed(MPI, "kind", "X"))], [REFUSED]),

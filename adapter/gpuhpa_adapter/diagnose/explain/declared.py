@@ -166,6 +166,7 @@ def check_declared(
         manifest, spec = each.manifest, each.spec
         key = manifest.namespace, spec.target.key
         findings = list(checks.check_spec(spec, each.bounds_path))
+        findings += checks.check_growth_allowed(spec, (*each.bounds_path[:-1], "behavior"))
         target = by_key.get(key) if each.form is not Form.ELASTIC_POLICY else manifest
         if each.form is Form.JOB_SCALER:
             findings += _check_job_kind(each)

@@ -39,11 +39,13 @@ def read_job_scaler(spec: Fields) -> HpaSpec:
     spec.only("jobRef", "minReplicas", "maxReplicas", "metric", "target", "dryRun", "replicas")
     spec.flag("dryRun", False)
     spec.child("jobRef").text("apiVersion")
+    if (target := spec.number("target", 0, 100, DEFAULT_TARGET)) == 0:
+        raise spec.error("target", "must be above 0")
     metric = MetricSpec(
         Source.PODS,
         spec.choice("metric", SCALING_METRICS, SCALING_METRICS[0]),
         TargetType.AVERAGE_VALUE,
-        max(1, round(spec.number("target", 0, 100, DEFAULT_TARGET) * 1000)),
+        max(1, round(target * 1000)),
         target_path=(*spec.path, "target"),
     )
     spec.integer("minReplicas", 1, default=1)
@@ -58,6 +60,30 @@ def check_spec(spec: HpaSpec, bounds_path: FieldPath = ()) -> Iterator[Finding]:
             f"The minimum and the maximum are both {spec.max_replicas}, so the size cannot change.",
             "Set minReplicas and a larger maxReplicas.",
             bounds_path,
+        )
+    if spec.min_replicas == 0 and all(_needs_a_pod(spec, metric) for metric in spec.metrics):
+        yield blocking(
+            Code.SCALED_TO_ZERO,
+            "minReplicas is 0, but with no pod there is no load to read, so nothing could start "
+            "the first one.",
+            "Set minReplicas to 1, or add a metric from outside the pods, like a queue's length.",
+            (*bounds_path[:-1], "minReplicas"),
+        )
+
+
+def _needs_a_pod(spec: HpaSpec, metric: MetricSpec) -> bool:
+    is_own = is_gpu_metric(metric) and spec.target.same_object(metric.described)
+    return metric.is_resource or metric.source is Source.PODS or is_own
+
+
+def check_growth_allowed(spec: HpaSpec, behavior_path: FieldPath) -> Iterator[Finding]:
+    """For manifests. In a cluster, the arithmetic shows whether it matters just now."""
+    if spec.behavior and spec.behavior.up.select == "Disabled":
+        yield warning(
+            Code.RATE_LIMITED,
+            "behavior.scaleUp.selectPolicy is Disabled, so no load makes it grow.",
+            "Remove that line, unless it is meant only to shrink.",
+            (*behavior_path, "scaleUp", "selectPolicy"),
         )
 
 
