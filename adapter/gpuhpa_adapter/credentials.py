@@ -14,7 +14,7 @@ from gpuhpa_adapter.telemetry import Telemetry
 from gpuhpa_common import pki
 from gpuhpa_common.kube.client import KubeClient
 from gpuhpa_common.process import StartupError
-from gpuhpa_common.tls import TlsError, TlsFiles, TlsMaterial, client_context
+from gpuhpa_common.tls import TlsError, TlsFiles, TlsMaterial
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Credentials:
         self._telemetry.observe_certificate("serving", material.certificate)
 
     def _use_client(self, material: TlsMaterial) -> None:
-        self._streams.set_tls(client_context(material))
+        self._streams.set_tls(material)
         self._telemetry.observe_certificate("client", material.certificate)
 
     def _use_managed(self, certificates: Certificates) -> None:

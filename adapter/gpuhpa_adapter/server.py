@@ -5,17 +5,14 @@ import contextlib
 import gc
 import logging
 import resource
-import socket
 import time
 from collections.abc import Callable
 from typing import Protocol
 
-from aiohttp import web
-
 from gpuhpa_adapter.apiserver.access import Access
 from gpuhpa_adapter.apiserver.handler import RequestHandler
 from gpuhpa_adapter.apiserver.health import Check, Health
-from gpuhpa_adapter.apiserver.listener import Listener, bind
+from gpuhpa_adapter.apiserver.listener import Listener
 from gpuhpa_adapter.cluster.state import ClusterState
 from gpuhpa_adapter.cluster.watches import ClusterWatches
 from gpuhpa_adapter.credentials import Credentials, Job
@@ -27,6 +24,8 @@ from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_adapter.telemetry import Telemetry
 from gpuhpa_common.kube.client import KubeClient, connect
+from gpuhpa_common.pages import serve_pages
+from gpuhpa_common.ports import address_of, bind
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +90,13 @@ class _Adapter:
         self._jobs.append(lambda: release_after_churn(self._cluster.pods.count))
         if settings.metrics_address:
             metrics_socket = bind(settings.metrics_address)
-            self._jobs.append(lambda: self._serve_own_metrics(metrics_socket))
-        listening = bind(settings.address)
-        log.info("listening on %s:%d", *listening.getsockname()[:2])
+            pages = {"/metrics": self._telemetry.page}
+            self._jobs.append(lambda: serve_pages(metrics_socket, pages))
+        bound = bind(settings.address)
+        log.info("listening on %s", address_of(bound))
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(job()) for job in self._jobs]
-            serving = tasks.create_task(self._listener.serve(listening))
+            serving = tasks.create_task(self._listener.serve(bound))
             await stop.wait()
             self._health.stopping = True
             await asyncio.sleep(settings.shutdown_delay)
@@ -145,20 +145,6 @@ class _Adapter:
         while True:
             await asyncio.sleep(60)
             self._store.forget_older_than(self._clock() - _FORGET_NODES_AFTER)
-
-    async def _serve_own_metrics(self, listening: socket.socket) -> None:
-        async def answer(request: web.BaseRequest) -> web.Response:
-            return (
-                self._telemetry.page() if request.path == "/metrics" else web.Response(status=404)
-            )
-
-        runner = web.ServerRunner(web.Server(answer, access_log=None, keepalive_timeout=120))
-        await runner.setup()
-        try:
-            await web.SockSite(runner, listening).start()
-            await asyncio.Future()
-        finally:
-            await runner.cleanup()
 
 
 def _tune_process() -> None:

@@ -5,20 +5,19 @@ from collections.abc import Callable
 from aiohttp import web
 from cryptography import x509
 from prometheus_client import (
-    CONTENT_TYPE_PLAIN_0_0_4,
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
-    generate_latest,
 )
 
 from gpuhpa_adapter.apitypes.absence import Cause
 from gpuhpa_adapter.metrics.provider import Answer
 from gpuhpa_adapter.sources.exporters import ExporterStreams
 from gpuhpa_adapter.sources.store import ReadingStore
+from gpuhpa_common.pages import metrics_page
 
 _PREFIX = "gpuhpa_adapter_"
 _DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
@@ -112,9 +111,8 @@ class Telemetry:
     def count_stream_error(self, reason: str) -> None:
         self._stream_errors.labels(reason).inc()
 
-    def page(self) -> web.Response:
-        headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        return web.Response(body=generate_latest(self._registry), headers=headers)
+    async def page(self, _: web.BaseRequest) -> web.Response:
+        return metrics_page(self._registry)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(_PREFIX + name, description, labels, registry=self._registry)

@@ -30,7 +30,10 @@ def run_until_stopped(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     try:
         uvloop.run(run())
     except* StartupError as errors:
-        log.error("%s", errors.exceptions[0])
+        first: BaseException = errors
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        log.error("%s", first)
         raise SystemExit(2) from None
 
 

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import logging
 import os
+import re
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from pathlib import Path
 from gpuhpa_common.process import ProblemLog, describe_error
 
 log = logging.getLogger(__name__)
+
+_PEM_BLOCK = re.compile(rb"-----BEGIN [^-]+-----([^-]+)-----END")
 
 
 class TlsError(Exception):
@@ -38,6 +41,11 @@ def server_context(material: TlsMaterial, client_certificates: ssl.VerifyMode) -
 
 def client_context(material: TlsMaterial) -> ssl.SSLContext:
     return _load(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), material)
+
+
+def drops_a_ca(before: bytes, after: bytes) -> bool:
+    """Of two PEM bundles. Open connections would outlive the removal, unless they are closed."""
+    return not set(_PEM_BLOCK.findall(before)) <= set(_PEM_BLOCK.findall(after))
 
 
 def _load(context: ssl.SSLContext, material: TlsMaterial) -> ssl.SSLContext:

@@ -6,10 +6,12 @@ import math
 import socket
 import time
 from collections.abc import Callable
+from typing import cast
 
 from aiohttp import web
 
 from gpuhpa_common.frame import CONTENT_TYPE, FRAME_INTERVAL, Frame, encode_frame
+from gpuhpa_common.ports import Connection
 from gpuhpa_exporter.poller import until_next_beat
 
 # After the beat, so that a frame carries the readings that were taken on it.
@@ -37,10 +39,11 @@ class Streams:
         for transport in list(self._transports):
             transport.abort()
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
-        if (transport := request.transport) is None:
+        if (transport := request.transport) is None or request.method == "HEAD":
             return response
+        cast(Connection, request.protocol).is_proven = True
         self._transports.add(transport)
         try:
             with contextlib.suppress(OSError):

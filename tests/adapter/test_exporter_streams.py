@@ -14,7 +14,7 @@ from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_common import pki
 from gpuhpa_common.frame import EXPORTER_SERVER_NAME, MAX_FRAME_BYTES, encode_frame
-from gpuhpa_common.tls import TlsMaterial, client_context, server_context
+from gpuhpa_common.tls import TlsMaterial, server_context
 from gpuhpa_sandbox.processes import free_port
 from tests.support.frames import frame, scripted_exporter
 from tests.support.waiting import eventually
@@ -141,25 +141,45 @@ async def test_a_host_name_is_resolved_and_a_dropped_target_is_hung_up_on(stream
         assert (streams.connected, streams.errors) == (0, {})
 
 
+VALIDITY = {"now": datetime.now(UTC), "lifetime": timedelta(hours=1)}
+OURS, THEIRS = (pki.create_authority(name, **VALIDITY) for name in ("ours", "theirs"))
+
+
+def material(issuer, *trusted, hosts=()):
+    pair = pki.issue(issuer, "peer", hosts=hosts, **VALIDITY)
+    return TlsMaterial(pair.certificate, pair.key, b"".join(ca.certificate for ca in trusted))
+
+
+def serving(node, issuer):
+    tls = server_context(material(issuer, OURS, hosts=[EXPORTER_SERVER_NAME]), ssl.CERT_REQUIRED)
+    # Each frame spans several TLS records.
+    return scripted_exporter(lambda: frame(node, devices_problem="x" * 100_000), tls=tls)
+
+
 async def test_the_stream_is_mutual_tls_and_refuses_a_strangers_certificate(streams):
-    validity = {"now": datetime.now(UTC), "lifetime": timedelta(hours=1)}
-    ours, theirs = (pki.create_authority("ca", **validity) for _ in range(2))
-
-    def material(authority, hosts=()):
-        pair = pki.issue(authority, "peer", hosts=hosts, **validity)
-        return TlsMaterial(pair.certificate, pair.key, ours.certificate)
-
-    def serving(node, authority):
-        tls = server_context(material(authority, [EXPORTER_SERVER_NAME]), ssl.CERT_REQUIRED)
-        # Each frame spans several TLS records.
-        return scripted_exporter(lambda: frame(node, devices_problem="x" * 100_000), tls=tls)
-
-    streams.set_tls(client_context(material(ours)))
-    async with serving("real", ours) as real, serving("fake", theirs) as fake:
+    streams.set_tls(material(OURS, OURS))
+    async with serving("real", OURS) as real, serving("fake", THEIRS) as fake:
         streams.set_targets({Target(real.url, "real"), Target(fake.url, "fake")})
         await eventually(lambda: streams.settled)
         assert list(streams.store.reports) == ["real"]
         assert "not trusted" in streams.store.problems["fake"]
+
+
+async def test_a_removed_ca_stops_working_on_open_streams_and_a_renewal_closes_none(streams):
+    streams.set_tls(material(OURS, OURS, THEIRS))
+    async with serving("kept", OURS) as kept, serving("ousted", THEIRS) as ousted:
+        streams.set_targets({Target(kept.url, "kept"), Target(ousted.url, "ousted")})
+        await eventually(lambda: streams.connected == 2)
+
+        streams.set_tls(material(OURS, THEIRS, OURS))
+        renewed_at = time.monotonic()
+        await eventually(lambda: streams.store.reports["kept"].built_at > renewed_at + 0.3)
+        assert (kept.connections, ousted.connections) == (1, 1)
+
+        streams.set_tls(material(OURS, OURS))
+        await eventually(lambda: "not trusted" in streams.store.problems.get("ousted", ""))
+        await eventually(lambda: (kept.connections, streams.connected) == (2, 1))
+        assert list(streams.store.problems) == ["ousted"]
 
 
 def test_each_node_gets_one_target_and_the_serving_exporter_wins():

@@ -7,11 +7,12 @@ import signal
 
 import pytest
 
-from gpuhpa_adapter.apiserver import listener
+from gpuhpa_adapter.apiserver.listener import Connection
 from gpuhpa_adapter.apitypes.selectors import MAX_SELECTOR_LENGTH, MAX_SELECTOR_TERMS
 from tests.support.adapter import CUSTOM, direct_adapter
 from tests.support.waiting import eventually
 
+LIMITS = Connection.limits
 PODS = f"{CUSTOM}/namespaces/default/pods/*/gpu_count"
 HPA = {"X-Remote-User": "system:serviceaccount:kube-system:horizontal-pod-autoscaler"}
 # No pod matches, so this is what an accepted request gets.
@@ -58,13 +59,13 @@ CASES = {
     ),
     "selector length": (selector("a" * (MAX_SELECTOR_LENGTH + 1)), 400, "the limit is"),
     "selector terms": (selector(",".join("a" * (MAX_SELECTOR_TERMS + 1))), 400, "terms"),
-    "request line": (selector("a" * listener.MAX_REQUEST_LINE), 414, "request line"),
+    "request line": (selector("a" * LIMITS.request_line), 414, "request line"),
     "one header": (
-        request(headers=["A: " + "a" * (listener.MAX_HEADER_LINE + 1)]),
+        request(headers=["A: " + "a" * (LIMITS.header_line + 1)]),
         431,
         "a header",
     ),
-    "header count": (request(headers=["A: a"] * (listener.MAX_HEADERS + 1)), 431, "headers"),
+    "header count": (request(headers=["A: a"] * (LIMITS.headers + 1)), 431, "headers"),
     "whole request": (request(headers=["A: " + "a" * 10_000] * 21), 431, "the request is over"),
     "not HTTP": (b"\x00\x01 nonsense\r\n\r\n", 400, "not valid HTTP"),
     "bytes that are not text": (request(f"{CUSTOM}/nodes/%ff%00/gpu_count"), 404, "no Node"),
@@ -92,7 +93,7 @@ async def test_the_hpa_is_served_beside_2000_idle_and_slow_connections(adapter):
         return (fresh["code"], kept) == (ACCEPTED, ACCEPTED)
 
     async def has_shed_the_excess():
-        return await adapter.own_metric("process_open_fds") < listener.MAX_CONNECTIONS + 100
+        return await adapter.own_metric("process_open_fds") < LIMITS.connections + 100
 
     assert await hpa_is_served()
     writers = []

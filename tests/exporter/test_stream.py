@@ -1,6 +1,7 @@
 """The stream's port: mutual TLS, its reload, and readers that misbehave."""
 
 import asyncio
+import contextlib
 import socket
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -10,6 +11,7 @@ import pytest
 
 from gpuhpa_common import pki
 from gpuhpa_common.frame import EXPORTER_SERVER_NAME, STREAM_PATH
+from gpuhpa_common.ports import Connection
 from gpuhpa_common.tls import TlsMaterial, client_context
 from tests.exporter.scenarios import side_by_side
 from tests.support.exporter import frames_of
@@ -108,3 +110,19 @@ async def test_a_reader_that_stalls_is_cut_off_and_holds_up_nobody(rig):
 
             await eventually(only_the_healthy_stream_is_left, within=60)
     assert counts.count(2) > 3
+
+
+@side_by_side
+async def test_a_crowd_of_idle_connections_costs_neither_a_stream_nor_a_probe(rig):
+    rig.nvml.set(gpu(0))
+    await rig.start()
+    host, port = rig.url.removeprefix("http://").split(":")
+    async with rig.session.get(rig.url + STREAM_PATH) as response:
+        await anext(frames_of(response))
+        with contextlib.ExitStack() as crowd:
+            for _ in range(Connection.limits.connections + 100):
+                crowd.enter_context(socket.create_connection((host, int(port))))
+            assert (await rig.get("/healthz"))[0] == 200
+            scrape = await rig.metrics()
+    assert scrape.value("gpuhpa_exporter_streams") == 1
+    assert scrape.value("process_open_fds") < Connection.limits.connections + 50

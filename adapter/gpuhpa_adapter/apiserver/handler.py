@@ -57,7 +57,7 @@ class RequestHandler:
             route = parse_route(path)
             if isinstance(route, str):
                 await self._access.authorize(user, route)
-                response = self._document(route)
+                response = await self._document(request, route)
             else:
                 api = "external" if route.attributes.group == EXTERNAL_GROUP else "custom"
                 await self._access.authorize(user, route.attributes)
@@ -71,9 +71,9 @@ class RequestHandler:
         self._telemetry.count_request(api, response.status, self._clock() - started)
         return response
 
-    def _document(self, path: str) -> web.Response:
+    async def _document(self, request: web.BaseRequest, path: str) -> web.Response:
         if path == "/metrics":
-            return self._telemetry.page()
+            return await self._telemetry.page(request)
         if path not in self._documents:
             raise ApiError(404, f"nothing is served at {path[:200]}; /apis lists what is")
         return web.Response(body=self._documents[path], headers=_JSON)

@@ -12,8 +12,16 @@ from gpuhpa_adapter.sources.connection import stream_from
 from gpuhpa_adapter.sources.response import ResponseError
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_adapter.sources.stream_clock import StreamClock
-from gpuhpa_common.frame import EXPORTER_SERVER_NAME, STREAM_PATH, Frame, FrameError, FrameReader
+from gpuhpa_common.frame import (
+    EXPORTER_SERVER_NAME,
+    FRAME_INTERVAL,
+    STREAM_PATH,
+    Frame,
+    FrameError,
+    FrameReader,
+)
 from gpuhpa_common.process import ProblemLog, describe_error
+from gpuhpa_common.tls import TlsMaterial, client_context, drops_a_ca
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +44,10 @@ class _StreamError(Exception):
         self.reason = reason
 
 
+class _TrustChangedError(Exception):
+    """The stream was verified by CAs of which one is no longer trusted."""
+
+
 class ExporterStreams:
     def __init__(
         self, store: ReadingStore, clock: Callable[[], float], count_error: Callable[[str], None]
@@ -53,11 +65,17 @@ class ExporterStreams:
         # For new connections to https:// targets. None verifies them as a browser would.
         self._tls: ssl.SSLContext | None = None
         self._has_tls = asyncio.Event()
+        self._trusted = b""
+        self._ca_removals = 0
+        self._next_redial = 0.0
         # Set before `run` if the streams are mutual TLS, so that nothing is dialled without it.
         self.awaits_tls = False
 
-    def set_tls(self, context: ssl.SSLContext) -> None:
-        self._tls = context
+    def set_tls(self, material: TlsMaterial) -> None:
+        """Raises TlsError, and changes nothing, if it is unusable."""
+        self._tls = client_context(material)
+        self._ca_removals += drops_a_ca(self._trusted, material.trusted)
+        self._trusted = material.trusted
         self._has_tls.set()
 
     def set_targets(self, targets: Set[Target]) -> None:
@@ -102,6 +120,8 @@ class ExporterStreams:
             try:
                 await self._read(target, problems)
                 reason, message = "closed", "it closed the stream"
+            except _TrustChangedError:
+                continue
             except _StreamError as error:
                 reason, message = error.reason, str(error)
             except FrameError as error:
@@ -125,16 +145,25 @@ class ExporterStreams:
         self._next_dial = turn + 1 / _DIALS_A_SECOND
         await asyncio.sleep(turn - now)
 
+    def _may_redial(self, now: float) -> bool:
+        """Streams go on until their turn. Closed all at once, thousands would wait to reconnect."""
+        if now < self._next_redial:
+            return False
+        self._next_redial = max(self._next_redial, now - FRAME_INTERVAL) + 1 / _DIALS_A_SECOND
+        return True
+
     async def _read(self, target: Target, problems: ProblemLog) -> None:
         tls = (self._tls or _public_tls()) if target.url.startswith("https:") else None
         server_name = EXPORTER_SERVER_NAME if self._tls else None
-        dialled_at = self._clock()
+        dialled_at, ca_removals = self._clock(), self._ca_removals
         reader, stream_clock = FrameReader(), StreamClock()
         node: str | None = None
 
         def take(data: bytes) -> bool:
             nonlocal node
             received, frames = self._clock(), reader.feed(data)
+            if ca_removals != self._ca_removals and self._may_redial(received):
+                raise _TrustChangedError
             for frame in frames:
                 if node is None:
                     node = self._admit(target, frame, waited=received - dialled_at)

@@ -6,12 +6,10 @@ import logging
 import socket
 import time
 import uuid
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from aiohttp import web
 
 from gpuhpa_adapter.training.attachment import attachment_steps
 from gpuhpa_adapter.training.controller.caches import Caches
@@ -24,7 +22,9 @@ from gpuhpa_adapter.training.review import Memories, review
 from gpuhpa_adapter.training.subjects import Scalable, find_subjects
 from gpuhpa_common.flags import Address
 from gpuhpa_common.kube.client import KubeClient, connect
-from gpuhpa_common.process import ProblemLog, StartupError, describe_error
+from gpuhpa_common.pages import serve_pages
+from gpuhpa_common.ports import bind
+from gpuhpa_common.process import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +46,13 @@ class Settings:
 
 async def run(settings: Settings, stop: asyncio.Event) -> None:
     telemetry = Telemetry()
-    async with (
-        connect(settings.kubeconfig) as client,
-        _serving(telemetry, settings.metrics_address),
-    ):
+    async with connect(settings.kubeconfig) as client:
         identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         namespace = settings.namespace or client.namespace
         lease = Lease(client, namespace, identity, settings.lease_duration)
-        await _until_first(stop.wait(), _campaign(client, lease, telemetry, settings))
+        address = settings.metrics_address
+        serving = [serve_pages(bind(address), telemetry.pages())] if address else []
+        await _until_first(stop.wait(), _campaign(client, lease, telemetry, settings), *serving)
         await lease.release()
 
 
@@ -120,18 +119,3 @@ async def _until_first(*calls: Coroutine[Any, Any, object]) -> None:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
-
-
-@contextlib.asynccontextmanager
-async def _serving(telemetry: Telemetry, address: Address | None) -> AsyncIterator[None]:
-    runner = web.AppRunner(telemetry.application(), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        if address is not None:
-            try:
-                await web.TCPSite(runner, address.host or None, address.port).start()
-            except OSError as error:
-                raise StartupError(f"cannot listen on {address}: {describe_error(error)}") from None
-        yield
-    finally:
-        await runner.cleanup()

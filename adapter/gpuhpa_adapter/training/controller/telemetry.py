@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from aiohttp import web
 from prometheus_client import (
-    CONTENT_TYPE_PLAIN_0_0_4,
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
-    generate_latest,
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gpuhpa_adapter.training.review import Outcome
 from gpuhpa_adapter.training.scaler import JobScaler, ScalerStatus
+from gpuhpa_common.pages import metrics_page
+from gpuhpa_common.ports import Handler
 
 _LABELS = ("namespace", "jobscaler")
 
@@ -87,15 +87,12 @@ class Telemetry(Collector):
                 resizes.add_metric([*names, direction], self._resizes[metadata.uid, direction])
         yield from (workers, floor, ceiling, load, conditions, resizes)
 
-    def application(self) -> web.Application:
-        async def metrics(_: web.Request) -> web.Response:
-            headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-            return web.Response(body=generate_latest(self._registry), headers=headers)
+    def pages(self) -> dict[str, Handler]:
+        async def metrics(_: web.BaseRequest) -> web.Response:
+            return metrics_page(self._registry)
 
-        async def alive(_: web.Request) -> web.Response:
+        async def alive(_: web.BaseRequest) -> web.Response:
             """A task that fails ends the process, so an event loop that answers is enough."""
             return web.Response(text="ok")
 
-        application = web.Application()
-        application.add_routes([web.get("/metrics", metrics), web.get("/healthz", alive)])
-        return application
+        return {"/metrics": metrics, "/healthz": alive}

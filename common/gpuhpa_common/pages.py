@@ -1,0 +1,36 @@
+"""A port with a few fixed pages: metrics, probes or the stream."""
+
+import socket
+import ssl
+from collections.abc import Mapping
+from typing import cast
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+
+from gpuhpa_common.ports import Connection, Handler, Port
+
+# A stream never ends by itself, and nothing else here takes long.
+_DRAIN_SECONDS = 0.1
+
+
+async def serve_pages(
+    bound: socket.socket, pages: Mapping[str, Handler], tls: ssl.SSLContext | None = None
+) -> None:
+    """Until cancelled. `pages` are by path."""
+
+    async def answer(request: web.BaseRequest) -> web.StreamResponse:
+        cast(Connection, request.protocol).begin_request()
+        if request.path not in pages:
+            return web.Response(status=404, text=f"this port serves {', '.join(pages)}\n")
+        if request.method not in ("GET", "HEAD"):
+            return web.Response(status=405, headers={"Allow": "GET, HEAD"})
+        return await pages[request.path](request)
+
+    server = web.Server(answer, handler_cancellation=True)
+    await Port(server, Connection, tls).serve(bound, _DRAIN_SECONDS)
+
+
+def metrics_page(registry: CollectorRegistry) -> web.Response:
+    headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+    return web.Response(body=generate_latest(registry), headers=headers)
