@@ -70,6 +70,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 format: $(INSTALLED)
+	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 

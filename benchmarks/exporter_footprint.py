@@ -11,8 +11,8 @@ import psutil
 
 from benchmarks.report import at_most, print_table
 from benchmarks.usage import CpuMeter, peak_mib
-from gpuhpa_common.frame import EXPORTER_SERVER_NAME, STREAM_PATH
 from gpuhpa_common.tls import TlsFiles, client_context
+from gpuhpa_common.wire import EXPORTER_SERVER_NAME, STREAM_PATH
 from gpuhpa_sandbox.control_plane.credentials import Authority
 from gpuhpa_sandbox.processes import free_port
 from tests.support.exporter import exporter_rig, frames_of, value_of

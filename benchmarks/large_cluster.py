@@ -55,12 +55,12 @@ class LargeCluster:
 
 
 @contextlib.asynccontextmanager
-async def large_cluster(nodes):
+async def large_cluster(nodes, young_share=0.0):
     """The adapter's process has only just been started."""
     with children.scratch_directory() as directory:
         plane = StandInPlane(directory)
         async with (
-            replayed_exporters(directory, plane.cluster_ca, nodes) as (port, flags),
+            replayed_exporters(directory, plane.cluster_ca, nodes, young_share) as (port, flags),
             plane.serving(nodes, port),
         ):
             adapter = DirectAdapter(plane, flags, None)

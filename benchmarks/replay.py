@@ -1,6 +1,7 @@
 """Plays many exporters: a mutual-TLS stream for each node, with new figures every second.
 
-Frames have the shape that a real exporter sends for eight long-held GPUs with all six series.
+Frames have the shape that a real exporter sends for eight GPUs with all six series. A young node's
+pods started in the last five minutes, so each has two more sets of readings.
 Utilization is the time of its own sample, so a client can tell a served value's true age.
 """
 
@@ -13,8 +14,9 @@ from pathlib import Path
 
 from benchmarks import children, fleet
 from gpuhpa_common import catalogue
-from gpuhpa_common.frame import EXPORTER_SERVER_NAME, FRAME_INTERVAL, Device, Usage, encode_frame
+from gpuhpa_common.frame import FRAME_INTERVAL, Device, Usage
 from gpuhpa_common.tls import TlsFiles, server_context
+from gpuhpa_common.wire import EXPORTER_SERVER_NAME, encode_frame
 from gpuhpa_sandbox.processes import free_port
 from tests.support import frames
 from tests.support.nvml import gpu_uuid
@@ -27,7 +29,7 @@ _HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 @contextlib.asynccontextmanager
-async def replayed_exporters(directory, authority, nodes):
+async def replayed_exporters(directory, authority, nodes, young_share=0.0):
     """Gives the streams' port, and the flags with which an adapter may read them."""
     port = free_port()
     server = authority.issue("exporter", hosts=[EXPORTER_SERVER_NAME])
@@ -37,7 +39,7 @@ async def replayed_exporters(directory, authority, nodes):
         f"--exporter-cert-file={client.certificate}",
         f"--exporter-key-file={client.key}",
     ]
-    arguments = (nodes, port, server.certificate, server.key, authority.certificate)
+    arguments = (nodes, young_share, port, server.certificate, server.key, authority.certificate)
     async with children.running(__name__, directory, *arguments):
         yield port, flags
 
@@ -56,7 +58,7 @@ def _current_readings():
 
 
 class _Stream(asyncio.Protocol):
-    def __init__(self, node, phase):
+    def __init__(self, node, phase, is_young):
         gpus = fleet.gpus_on(node)
         devices = [Device(gpu_uuid(gpu), memory_total=80 * frames.GIB) for gpu in gpus]
         holdings = [
@@ -64,12 +66,13 @@ class _Stream(asyncio.Protocol):
                 fleet.pod_name(gpu),
                 gpu_uuid(gpu),
                 namespace=fleet.namespace_of(gpu),
-                whole=Usage(first_use_age=3600.0),
+                whole=Usage(first_used_at=time.monotonic() - 3600),
             )
             for gpu in gpus
         ]
         self._frame = frames.frame(fleet.node_name(node), devices, holdings)
         self._phase = phase
+        self._is_young = is_young
 
     def connection_made(self, transport):
         self._transport = transport
@@ -88,6 +91,8 @@ class _Stream(asyncio.Protocol):
         frame.wall_time, frame.monotonic_time = time.time(), time.monotonic()
         for device in frame.devices:
             device.readings = readings
+        for holding in frame.holdings if self._is_young else ():
+            holding.whole.readings = holding.whole.since_first_use = readings
         body = encode_frame(frame)
         if not self._transport.is_closing():
             self._transport.write(b"%x\r\n%b\r\n" % (len(body), body))
@@ -106,12 +111,13 @@ async def _beat(phases):
         await asyncio.sleep(due - time.monotonic())
 
 
-async def start(nodes, port, *tls_files):
+async def start(nodes, young_share, port, *tls_files):
     tls = server_context(TlsFiles(*map(Path, tls_files)).read(), ssl.CERT_REQUIRED)
     phases = [set() for _ in range(_PHASES)]
+    young = set(random.Random(0).sample(range(int(nodes)), round(int(nodes) * float(young_share))))
     servers = [
         await asyncio.get_running_loop().create_server(
-            lambda node=node: _Stream(node, random.choice(phases)),
+            lambda node=node: _Stream(node, random.choice(phases), node in young),
             fleet.node_address(node),
             int(port),
             ssl=tls,

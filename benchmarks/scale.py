@@ -22,6 +22,8 @@ SMALL, LARGE = 500, 5000
 QUERIES_A_NODE_SECOND = 0.06
 SECONDS = 30
 CONNECTIONS = 8
+# Of nodes, as if each were given new pods every 50 minutes.
+YOUNG_SHARE = 0.1
 # "Flat", with room for noise.
 MOST_QUERY_GROWTH = 1.25
 
@@ -37,12 +39,12 @@ class Figures:
     p99_age: float
 
 
-async def run(nodes=LARGE):
-    _report(await measure(SMALL), await measure(nodes), nodes)
+async def run(nodes=LARGE, young_share=YOUNG_SHARE):
+    _report(await measure(SMALL, young_share), await measure(nodes, young_share), nodes)
 
 
-async def measure(nodes):
-    async with large_cluster(nodes) as cluster:
+async def measure(nodes, young_share):
+    async with large_cluster(nodes, young_share) as cluster:
         all_served, slowest_discovery = _watch_cold_start(cluster)
         meter = CpuMeter(cluster.adapter.process)
         answers = _apply_load(cluster, nodes * QUERIES_A_NODE_SECOND)
@@ -122,4 +124,8 @@ def _report(small, large, nodes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=LARGE, help="the larger size")
-    uvloop.run(run(parser.parse_args().nodes))
+    parser.add_argument(
+        "--young", type=float, default=YOUNG_SHARE, help="the share of nodes whose pods are new"
+    )
+    arguments = parser.parse_args()
+    uvloop.run(run(arguments.nodes, arguments.young))

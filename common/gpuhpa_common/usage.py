@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 
 from gpuhpa_common.catalogue import LONGEST_WINDOW
-from gpuhpa_common.frame import Readings, Usage, pack_series
+from gpuhpa_common.frame import Readings, Usage
 from gpuhpa_common.windows import Track
+from gpuhpa_common.wire import pack_series
 
 # Given a series' name, a window and when the mean begins, says whether the mean may be sent.
 MeanFilter = Callable[[str, int, float], bool]
@@ -63,7 +64,7 @@ def _with_first_use(
     keep: MeanFilter | None,
 ) -> Usage:
     if first_use is not None:
-        usage.first_use_age = now - first_use
+        usage.first_used_at = first_use
         if first_use > since and is_within_reach(first_use, tracks, now):
             usage.since_first_use = readings_of(tracks, now, first_use, keep)
     return usage

@@ -10,10 +10,10 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from gpuhpa_common.flags import Address
-from gpuhpa_common.frame import STREAM_PATH
 from gpuhpa_common.pages import metrics_page, serve_pages
 from gpuhpa_common.ports import Handler, address_of, bind
 from gpuhpa_common.tls import SwappableServerContext, TlsFiles, TlsMaterial, drops_a_ca
+from gpuhpa_common.wire import STREAM_PATH
 from gpuhpa_exporter.exposition import NodeCollector
 from gpuhpa_exporter.frames import build_frame
 from gpuhpa_exporter.node import Node

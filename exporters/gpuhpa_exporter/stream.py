@@ -10,8 +10,9 @@ from typing import cast
 
 from aiohttp import web
 
-from gpuhpa_common.frame import CONTENT_TYPE, FRAME_INTERVAL, Frame, encode_frame
+from gpuhpa_common.frame import FRAME_INTERVAL, Frame
 from gpuhpa_common.ports import Connection
+from gpuhpa_common.wire import CONTENT_TYPE, encode_frame
 from gpuhpa_exporter.poller import until_next_beat
 
 # After the beat, so that a frame carries the readings that were taken on it.

@@ -13,8 +13,9 @@ from gpuhpa_adapter.sources.endpoints import EndpointSlice, targets_in
 from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_common import pki
-from gpuhpa_common.frame import EXPORTER_SERVER_NAME, MAX_FRAME_BYTES, encode_frame
+from gpuhpa_common.frame import Frame
 from gpuhpa_common.tls import TlsMaterial, server_context
+from gpuhpa_common.wire import EXPORTER_SERVER_NAME, MAX_FRAME_BYTES, encode_frame, pack_frame
 from gpuhpa_sandbox.processes import free_port
 from tests.support.frames import frame, scripted_exporter
 from tests.support.waiting import eventually
@@ -32,12 +33,20 @@ async def streams():
         await task
 
 
+def damaged(**fields):
+    sound = pack_frame(Frame("bad", wall_time=0, monotonic_time=0))
+    body = msgspec.msgpack.encode(msgspec.structs.replace(sound, **fields))
+    return struct.pack(">I", len(body)) + body
+
+
 @pytest.mark.parametrize(
     ("rubbish", "words"),
     [
         (struct.pack(">I", 3) + b"\xc1\xc1\xc1", "corrupt frame"),
         (struct.pack(">I", MAX_FRAME_BYTES + 1), "over the"),
         (b"<html>", "over the"),
+        (damaged(layout=b"\xc1"), "corrupt frame"),
+        (damaged(readings=(b"",)), "differ in number"),
     ],
 )
 async def test_a_bad_frame_costs_that_one_connection(streams, rubbish, words):
@@ -72,9 +81,9 @@ async def test_a_second_exporter_for_a_node_waits_for_the_first_to_go(streams):
         await eventually(lambda: streams.connected)
         streams.set_targets({Target(first.url), Target(second.url)})
         await eventually(lambda: streams.errors["wrong_node"])
-        assert streams.store.reports["n"].frame.devices_problem == "first"
+        assert streams.store.reports["n"].layout.devices_problem == "first"
         streams.set_targets({Target(second.url)})
-        await eventually(lambda: streams.store.reports["n"].frame.devices_problem == "second")
+        await eventually(lambda: streams.store.reports["n"].layout.devices_problem == "second")
 
 
 async def test_a_stream_that_is_half_open_or_never_ends_a_frame_is_dialled_again(streams):

@@ -86,10 +86,12 @@ def test_one_gpu_seen_from_two_nodes_is_reported_and_withheld(world):
 
 def test_mig_instances_count_as_gpus_and_share_their_cards_power(world):
     board = {"gpu_power_watts": readings(0)["gpu_power_watts"]}
-    devices = [Device("GPU-a", board, partitioned=True)]
+    devices = [Device("GPU-a", readings=board, partitioned=True)]
     for name, load in (("a", 90), ("b", 30)):
         world.pod(name)
-        devices.append(Device(f"MIG-{name}", {"gpu_utilization": series(load)}, parent="GPU-a"))
+        devices.append(
+            Device(f"MIG-{name}", parent="GPU-a", readings={"gpu_utilization": series(load)})
+        )
     world.report(devices, [holding("a", "MIG-a"), holding("b", "MIG-b")])
     assert (world.value("pods/a"), world.value("nodes/n1")) == (90, 60)
     assert world.value("nodes/n1", "gpu_count") == 2

@@ -4,8 +4,9 @@ import pytest
 
 from gpuhpa_adapter.apitypes.absence import Cause
 from gpuhpa_adapter.sources.stream_clock import StreamClock
-from gpuhpa_common.frame import Mean, Series, Usage, pack_series
-from tests.adapter.world import WARM_UP, stamp
+from gpuhpa_common.frame import Mean, Series, Usage
+from gpuhpa_common.wire import pack_series
+from tests.adapter.world import WARM_UP, ago, stamp
 from tests.support.frames import device, holding, readings
 
 
@@ -15,7 +16,7 @@ def report_hold(world, usage, **options):
 
 def late_starter(first_use_age):
     """Held for a minute, and at 90 since its first use."""
-    return Usage(readings(30, span=60), first_use_age, readings(90, span=first_use_age))
+    return Usage(readings(30, span=60), ago(first_use_age), readings(90, span=first_use_age))
 
 
 def test_a_value_is_served_once_half_its_window_is_covered(world):
@@ -95,23 +96,23 @@ def test_a_container_restart_neither_restarts_the_warm_up_nor_ends_it(world, fir
 def test_an_init_containers_use_is_not_the_pods_first_use(world):
     running = {"state": {"running": {"startedAt": stamp(world.now - 30)}}}
     world.pod("w", age=400, status={"containerStatuses": [running]})
-    report_hold(world, Usage(readings(0), first_use_age=330))
+    report_hold(world, Usage(readings(0), first_used_at=ago(330)))
     assert world.absence("pods/w").cause is Cause.WARMING_UP
 
 
 def test_a_span_that_began_before_the_pod_of_that_name_is_withheld(world):
     world.pod("w", age=10)
-    report_hold(world, Usage(readings(95), first_use_age=3000))
+    report_hold(world, Usage(readings(95), first_used_at=ago(3000)))
     assert "before this pod was created" in world.absence("pods/w").detail
     assert world.value("pods/w", window=5) == 95
 
 
 def test_a_namesakes_use_does_not_end_the_wait_for_a_first_use(world):
     world.pod("w", age=30)
-    report_hold(world, Usage(readings(0), first_use_age=3000))
+    report_hold(world, Usage(readings(0), first_used_at=ago(3000)))
     assert world.absence("pods/w").cause is Cause.WARMING_UP
     busy_for_a_second = Series(0, [Mean(5, 20, 5, 5), Mean(15, 6.7, 15, 15)])
-    report_hold(world, Usage({"gpu_utilization": pack_series(busy_for_a_second)}, 3000))
+    report_hold(world, Usage({"gpu_utilization": pack_series(busy_for_a_second)}, ago(3000)))
     assert world.absence("pods/w").cause is Cause.WARMING_UP
     assert world.absence("pods/w", window=5).cause is Cause.WARMING_UP
 

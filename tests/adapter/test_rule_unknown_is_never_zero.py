@@ -57,7 +57,7 @@ def test_a_reading_with_impossible_times_is_left_out(world, timing):
 def test_a_corrupt_series_costs_only_that_metric(world):
     world.pod("w")
     gpu = device("GPU-a", 80)
-    gpu.readings["gpu_utilization"] = msgspec.Raw(msgspec.msgpack.encode("nonsense"))
+    gpu.readings["gpu_utilization"] = msgspec.msgpack.encode("nonsense")
     world.report([gpu], [holding("w", "GPU-a")])
     assert world.absence("pods/w").cause is Cause.UNREADABLE
     assert world.value("pods/w", "gpu_power_watts") == 200

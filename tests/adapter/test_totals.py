@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from gpuhpa_adapter.apitypes.absence import Cause
 from gpuhpa_adapter.apitypes.selectors import parse_selector
 from gpuhpa_common.frame import Usage
-from tests.adapter.world import World
+from tests.adapter.world import World, ago
 from tests.support.frames import GIB, device, holding, readings
 
 
@@ -70,7 +70,7 @@ def test_starting_finished_and_gpuless_pods_are_set_aside(world):
 def test_a_starting_pod_that_is_at_work_is_not_a_zero_in_a_sum(world):
     world.busy_pods([70])
     world.pod("new", "n9", age=30)
-    usage = Usage(readings(70, span=25), first_use_age=25)
+    usage = Usage(readings(70, span=25), first_used_at=ago(25))
     world.report([device("GPU-9", 70)], [holding("new", "GPU-9", whole=usage)], node="n9")
     assert world.value("namespaces/ml", window=60) == 70
     assert (

@@ -13,11 +13,18 @@ from gpuhpa_adapter.cluster.state import ClusterState
 from gpuhpa_adapter.metrics.provider import Provider, Query
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_common.catalogue import METRICS
+from gpuhpa_common.wire import pack_frame
 from tests.support.adapter import references_to
 from tests.support.frames import device, frame, holding
 
 WARM_UP = 120
 MAX_AGE = 10
+_NODE_UPTIME = 5000.0
+
+
+def ago(seconds):
+    """On the monotonic clock of every frame that a World is given."""
+    return _NODE_UPTIME - seconds
 
 
 def stamp(seconds):
@@ -66,8 +73,8 @@ class World:
 
     def report(self, devices, holdings=(), *, node="n1", clock_error=0, **fields):
         built = frame(node, devices, holdings, **fields)
-        built.wall_time = self.now + clock_error
-        self.store.put(built, self.now)
+        built.wall_time, built.monotonic_time = self.now + clock_error, _NODE_UPTIME
+        self.store.put(pack_frame(built), self.now)
 
     def busy_pods(self, loads, **metadata):
         """A pod for each load, each alone on a node with one GPU."""

@@ -1,6 +1,7 @@
 """Faults that touch one node only, so that they can run beside other scenarios."""
 
 import asyncio
+import contextlib
 import signal
 import struct
 import time
@@ -10,7 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from gpuhpa_common.frame import STREAM_PATH, encode_frame
+from gpuhpa_common.wire import STREAM_PATH, encode_frame
 from tests.support.exporter import frames_of
 from tests.support.frames import scripted_exporter
 from tests.support.service_proxy import service_proxy
@@ -74,20 +75,36 @@ async def node_clock_off(seconds, sandbox, namespace):
         await steady.outlast_the_downscale_window()
 
 
+@contextlib.contextmanager
+def unpacked(holder, key):
+    content = msgspec.msgpack.decode(holder[key])
+    yield content
+    holder[key] = msgspec.msgpack.encode(content)
+
+
 def as_an_older_exporter(frame):
     """As if it knew nothing of the optional facts."""
-    for device in frame["devices"]:
-        device.pop("memory_total")
-    for key in ("version", "devices_problem", "holdings_problem"):
-        del frame[key]
+    del frame["version"]
+    with unpacked(frame, "layout") as layout:
+        for device in layout["devices"]:
+            del device["memory_total"]
 
 
 def as_a_newer_exporter(frame):
-    for part in (frame, *frame["devices"], *frame["holdings"]):
-        part["added_later"] = {"nested": [1, 2]}
-    for device in frame["devices"]:
-        device["readings"]["gpu_added_later"] = [0, [[900, 1, 1, 1]]]
-        for series in device["readings"].values():
+    with unpacked(frame, "layout") as layout:
+        for part in (frame, layout, *layout["devices"], *layout["holdings"]):
+            part["added_later"] = {"nested": [1, 2]}
+        for holding in layout["holdings"]:
+            add_to_readings(holding["whole"]["readings"])
+    for position in range(len(frame["readings"])):
+        with unpacked(frame["readings"], position) as readings:
+            add_to_readings(readings)
+
+
+def add_to_readings(readings):
+    readings["gpu_added_later"] = msgspec.msgpack.encode([0, [[900, 1, 1, 1]]])
+    for name in readings:
+        with unpacked(readings, name) as series:
             for array in (series, *series[1]):
                 array.append("added later")
 

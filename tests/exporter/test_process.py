@@ -10,7 +10,7 @@ import time
 import pytest
 
 from gpuhpa_common import catalogue
-from gpuhpa_common.frame import CONTENT_TYPE, STREAM_PATH
+from gpuhpa_common.wire import CONTENT_TYPE, STREAM_PATH
 from tests.exporter.scenarios import side_by_side
 from tests.support import nvml
 from tests.support.exporter import device_in, frames_of, holding_in, mean_of, value_of
@@ -114,14 +114,16 @@ async def test_a_new_holder_inherits_nothing_and_its_first_use_is_marked(rig):
     rig.kubelet.pods = [pod("new", gpu_uuid(0))]
     frame = await rig.until_frame(lambda it: mean_of(holding_in(it, "new").whole.readings).span > 1)
     usage = holding_in(frame, "new").whole
-    assert (value_of(usage.readings, window=300), usage.first_use_age) == (0, None)
+    assert (value_of(usage.readings, window=300), usage.first_used_at) == (0, None)
     assert value_of(frame.devices[0].readings, window=300) > 0
 
     rig.nvml.set(gpu(0, util=80))
-    frame = await rig.until_frame(lambda it: holding_in(it, "new").whole.first_use_age)
+    frame = await rig.until_frame(lambda it: holding_in(it, "new").whole.first_used_at)
     usage = holding_in(frame, "new").whole
     assert value_of(usage.since_first_use, window=300) == 80
     assert value_of(usage.readings, window=300) < 80
+    # Were it to change from frame to frame, adapters would have to decode every layout.
+    assert holding_in(await rig.frame(), "new").whole.first_used_at == usage.first_used_at
 
 
 @side_by_side

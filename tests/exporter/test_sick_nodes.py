@@ -5,7 +5,7 @@ import signal
 
 from grpclib import Status
 
-from gpuhpa_common.frame import unpack_series
+from gpuhpa_common.wire import unpack_series
 from tests.exporter.scenarios import side_by_side
 from tests.support import nvml
 from tests.support.exporter import device_in, holding_in, value_of

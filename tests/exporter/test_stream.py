@@ -10,9 +10,9 @@ import aiohttp
 import pytest
 
 from gpuhpa_common import pki
-from gpuhpa_common.frame import EXPORTER_SERVER_NAME, STREAM_PATH
 from gpuhpa_common.ports import Connection
 from gpuhpa_common.tls import TlsMaterial, client_context
+from gpuhpa_common.wire import EXPORTER_SERVER_NAME, STREAM_PATH
 from tests.exporter.scenarios import side_by_side
 from tests.support.exporter import frames_of
 from tests.support.kubelet import pod

@@ -12,7 +12,8 @@ from gpuhpa_adapter.apitypes.status import no_value
 from gpuhpa_adapter.apitypes.values import encode_custom
 from gpuhpa_adapter.sources.response import ResponseError, ResponseReader
 from gpuhpa_common.catalogue import METRICS, Combine
-from gpuhpa_common.frame import Device, FrameError, FrameReader, Usage, encode_frame
+from gpuhpa_common.frame import Device, Usage
+from gpuhpa_common.wire import FrameError, FrameReader, encode_frame
 from gpuhpa_exporter.attribution import device_ids
 from gpuhpa_exporter.attribution.cgroups import parse_cgroup
 from gpuhpa_exporter.attribution.pod_resources import PluginDevice
@@ -76,14 +77,14 @@ def response(data):
 
 def frame(data):
     """Whatever decodes gives sane values or reasons, all the way to the wire."""
+    world = World()
     try:
-        decoded = FrameReader().feed(len(data).to_bytes(4) + data)
+        (decoded,) = FrameReader().feed(len(data).to_bytes(4) + data)
+        world.store.put(decoded, world.now)
     except FrameError:
         return
-    world = World()
-    world.pod("new", decoded[0].node, age=60)
-    world.pod("old", decoded[0].node)
-    world.store.put(decoded[0], world.now)
+    world.pod("new", decoded.node, age=60)
+    world.pod("old", decoded.node)
     for metric in METRICS.values():
         for subject in ("pods/*", "namespaces/ml", "nodes/n1"):
             answer = world.ask(subject, metric.name, whole_device=bool(len(data) % 2))
@@ -98,9 +99,11 @@ def frame(data):
 
 
 def example_frames():
-    usage = Usage(frames.readings(40, span=50), 30, frames.readings(70, span=30))
-    board = Device("GPU-b", frames.readings(0), partitioned=True, absent={"gpu_sm_activity": "no"})
-    instance = Device("MIG-a", frames.readings(10), 2**33, parent="GPU-b")
+    usage = Usage(frames.readings(40, span=50), -25, frames.readings(70, span=30))
+    board = Device(
+        "GPU-b", partitioned=True, absent={"gpu_sm_activity": "no"}, readings=frames.readings(0)
+    )
+    instance = Device("MIG-a", 2**33, parent="GPU-b", readings=frames.readings(10))
     shared = [
         frames.holding("new", "GPU-a", whole=usage, own=usage, shared_age=0),
         frames.holding("old", "GPU-a", shared_age=8.5, unsplit_reason="MPS"),

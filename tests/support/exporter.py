@@ -10,8 +10,9 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuhpa_common.catalogue import UTILIZATION
-from gpuhpa_common.frame import STREAM_PATH, FrameReader, unpack_series
+from gpuhpa_common.wire import STREAM_PATH, FrameReader, unpack_series
 from gpuhpa_sandbox.processes import Process
+from tests.support.frames import unpack_frame
 from tests.support.kubelet import KubeletSocket
 from tests.support.nvml import NvmlDouble
 from tests.support.waiting import eventually
@@ -113,7 +114,7 @@ async def frames_of(response):
     reader = FrameReader()
     async for data in response.content.iter_any():
         for frame in reader.feed(data):
-            yield frame
+            yield unpack_frame(frame)
 
 
 class Scrape:

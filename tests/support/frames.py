@@ -4,19 +4,12 @@ import asyncio
 import contextlib
 import time
 
+import msgspec
 from aiohttp import web
 
 from gpuhpa_common import catalogue
-from gpuhpa_common.frame import (
-    STREAM_PATH,
-    Device,
-    Frame,
-    Holding,
-    Mean,
-    Series,
-    encode_frame,
-    pack_series,
-)
+from gpuhpa_common.frame import Device, Frame, Holding, Mean, Readings, Series
+from gpuhpa_common.wire import STREAM_PATH, encode_frame, pack_series, unpack_layout
 
 GIB = 2**30
 
@@ -40,7 +33,7 @@ def readings(load, *, memory=4 * GIB, watts=200.0, celsius=60.0, **timing):
 
 
 def device(name, load, *, memory_total=16 * GIB, **figures):
-    return Device(name, readings(load, **figures), memory_total)
+    return Device(name, memory_total, readings=readings(load, **figures))
 
 
 def holding(pod, device_id, *, namespace="ml", containers=("main",), **fields):
@@ -49,6 +42,17 @@ def holding(pod, device_id, *, namespace="ml", containers=("main",), **fields):
 
 def frame(node, devices=(), holdings=(), **fields):
     return Frame(node, time.time(), time.monotonic(), list(devices), list(holdings), **fields)
+
+
+def unpack_frame(packed):
+    """The Frame that was packed. An adapter never needs all of one."""
+    layout = unpack_layout(packed.layout)
+    devices = [
+        Device(*msgspec.structs.astuple(info), msgspec.msgpack.decode(readings, type=Readings))
+        for info, readings in zip(layout.devices, packed.readings, strict=True)
+    ]
+    clocks = packed.wall_time, packed.monotonic_time
+    return Frame(packed.node, *clocks, **msgspec.structs.asdict(layout) | {"devices": devices})
 
 
 class ScriptedExporter:

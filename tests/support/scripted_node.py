@@ -3,7 +3,8 @@
 import contextlib
 
 from gpuhpa_common.catalogue import DEFAULT_WINDOW
-from gpuhpa_common.frame import Device, Mean, Series, Usage, pack_series
+from gpuhpa_common.frame import Device, Mean, Series, Usage
+from gpuhpa_common.wire import pack_series
 from tests.support.frames import frame, holding, scripted_exporter
 
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/gpuhpa/endpointslices"
@@ -23,14 +24,15 @@ class ScriptedNode:
             series: pack_series(Series(0.0, [Mean(DEFAULT_WINDOW, value, DEFAULT_WINDOW, 0.0)]))
             for series, value in values.items()
         }
-        self.devices.append(Device(gpu_id, readings))
+        self.devices.append(Device(gpu_id, readings=readings))
         if holder:
-            used = Usage(first_use_age=0.0)
-            self.holdings.append(holding(holder[1], gpu_id, namespace=holder[0], whole=used))
+            self.holdings.append(holding(holder[1], gpu_id, namespace=holder[0]))
 
     def frame(self):
         built = frame(self.name, self.devices, self.holdings)
         built.monotonic_time -= self.delay
+        for each in self.holdings:
+            each.whole = Usage(first_used_at=built.monotonic_time)
         return built
 
 

@@ -12,7 +12,7 @@ from cryptography import x509
 
 from gpuhpa_adapter.certificates.stored import LEAVES, Certificates
 from gpuhpa_common import pki
-from gpuhpa_common.frame import EXPORTER_SERVER_NAME
+from gpuhpa_common.wire import EXPORTER_SERVER_NAME
 
 # A third of each lifetime is left for noticing that renewal fails.
 _RENEW_AFTER = 2 / 3

@@ -9,10 +9,12 @@ from gpuhpa_adapter.apitypes.absence import Absence, Cause
 from gpuhpa_adapter.apitypes.metric_selector import MetricOptions
 from gpuhpa_adapter.apitypes.values import Value
 from gpuhpa_adapter.cluster.state import ClusterState
-from gpuhpa_adapter.sources.store import NodeReport, ReadingStore
+from gpuhpa_adapter.sources.reports import NodeReport
+from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_common.catalogue import SERIES_RANGES, Combine, Metric
 from gpuhpa_common.durations import format_duration
-from gpuhpa_common.frame import Device, FrameError, Readings, unpack_series
+from gpuhpa_common.frame import DeviceInfo, Readings, Series
+from gpuhpa_common.wire import FrameError, pick_series, unpack_series
 
 # Exporters' texts are shown to users, and stored in HPA conditions and Events.
 _MAX_QUOTED = 300
@@ -31,11 +33,8 @@ class Question:
     count_discarded: Callable[[str], None]
 
 
-class Part(msgspec.Struct, gc=False):
+class Part(Value, frozen=True, gc=False):
     device: str
-    amount: float
-    measured_at: float
-    span: float
     memory_total: int
     # One pod's share of the device. Shares add up; whole figures of one device count once.
     is_share: bool = False
@@ -50,7 +49,7 @@ def silence(question: Question, node: str) -> Absence | None:
     store = question.store
     report = store.reports.get(node)
     if report and store.is_fresh(report, question.now):
-        problem = report.frame.devices_problem
+        problem = report.layout.devices_problem
         return Absence(Cause.UNREADABLE, f"on node {node}, {quoted(problem)}") if problem else None
     problem = store.problems.get(node) or store.problems.get("")
     because = f" ({quoted(problem)})" if problem else ""
@@ -60,23 +59,31 @@ def silence(question: Question, node: str) -> Absence | None:
     return Absence(Cause.STALE, f"the exporter on node {node} was last heard {ago} ago{because}")
 
 
+def find_series(readings: Readings | bytes, name: str) -> Series | None:
+    """Of a pod's hold or, still packed, of a device. Raises FrameError."""
+    if isinstance(readings, bytes):
+        return pick_series(readings, name)
+    return unpack_series(readings[name]) if name in readings else None
+
+
 def read_part(
-    question: Question, report: NodeReport, device: Device, readings: Readings
+    question: Question, report: NodeReport, device: DeviceInfo, readings: Readings | bytes
 ) -> Part | Absence:
     """`readings` are the device's own or those of a pod's hold on it."""
     metric = question.metric
     if device.problem:
         return _about(device, Cause.UNREADABLE, f"cannot be read: {quoted(device.problem)}")
     if metric.series is None:
-        return Part(device.id, 1, report.built_at, 0, 0)
+        return Part(1, report.built_at, 0, device.id, 0)
     memory_total = device.memory_total or 0
-    packed = readings.get(metric.series)
-    if packed is None or (memory_total <= 0 and metric.combine is Combine.PERCENT_OF_MEMORY):
-        return _missing(metric, device, has_no_sample=packed is None)
     try:
-        series = unpack_series(packed)
+        series = find_series(readings, metric.series)
+        if series is None and pick_series(report.readings_of(device), metric.series):
+            return _about(device, Cause.WINDOW_FILLING, "has no readings for this pod yet")
     except FrameError:
         return _discard(question, device, "corrupt")
+    if series is None or (memory_total <= 0 and metric.combine is Combine.PERCENT_OF_MEMORY):
+        return _unsupported(metric, device)
     measured_at = report.built_at - series.age
     if question.now - measured_at > question.store.max_age:
         question.count_discarded("stale")
@@ -97,27 +104,25 @@ def read_part(
         return _filling(device, mean.covered, window)
     if metric.combine is Combine.PERCENT_OF_MEMORY and mean.value > memory_total * 1.001:
         return _discard(question, device, "out_of_range")
-    return Part(device.id, mean.value, measured_at, mean.span, memory_total)
+    return Part(mean.value, measured_at, mean.span, device.id, memory_total)
 
 
-def _about(device: Device, cause: Cause, text: str) -> Absence:
+def _about(device: DeviceInfo, cause: Cause, text: str) -> Absence:
     return Absence(cause, f"{quoted(device.id)} {text}")
 
 
-def _missing(metric: Metric, device: Device, *, has_no_sample: bool) -> Absence:
-    if has_no_sample and metric.series in device.readings:
-        return _about(device, Cause.WINDOW_FILLING, "has no readings for this pod yet")
+def _unsupported(metric: Metric, device: DeviceInfo) -> Absence:
     reason = device.absent.get(metric.series or "")
     because = f": {quoted(reason)}" if reason else ""
     return _about(device, Cause.UNSUPPORTED, f"does not report {metric.name}{because}")
 
 
-def _filling(device: Device, covered: float, window: int) -> Absence:
+def _filling(device: DeviceInfo, covered: float, window: int) -> Absence:
     text = f"has readings for {covered:.1f}s of the {format_duration(window)} window and needs half"
     return _about(device, Cause.WINDOW_FILLING, text)
 
 
-def _discard(question: Question, device: Device, reason: str) -> Absence:
+def _discard(question: Question, device: DeviceInfo, reason: str) -> Absence:
     question.count_discarded(reason)
     return _about(device, Cause.UNREADABLE, f"has a reading that is {reason.replace('_', ' ')}")
 
@@ -144,7 +149,7 @@ def combine(metric: Metric, parts: Sequence[Part]) -> Value:
     """`parts` are of distinct devices. The value is as old and as short as the worst of them."""
     how = metric.combine
     if len(parts) == 1 and how is not Combine.PERCENT_OF_MEMORY:
-        return Value(parts[0].amount, parts[0].measured_at, parts[0].span)
+        return parts[0]
     amounts = [part.amount for part in parts]
     if how is Combine.MEAN:
         amount = sum(amounts) / len(amounts)

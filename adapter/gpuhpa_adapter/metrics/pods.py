@@ -1,7 +1,5 @@
 """A pod's value: which of its node's readings are truly its own."""
 
-import math
-
 import msgspec
 
 from gpuhpa_adapter.apitypes.absence import Absence, Cause
@@ -16,16 +14,17 @@ from gpuhpa_adapter.metrics.parts import (
     read_part,
     silence,
 )
+from gpuhpa_adapter.metrics.settled import has_short_cut, note_if_settled, settled_parts
 from gpuhpa_adapter.metrics.sharing import sharing_of
 from gpuhpa_adapter.metrics.warm_up import UNUSED, Life, life_of, read_usage
-from gpuhpa_adapter.sources.store import NodeReport
+from gpuhpa_adapter.sources.reports import NodeReport
 from gpuhpa_common.catalogue import BOARD_SERIES
-from gpuhpa_common.frame import Device, Holding
+from gpuhpa_common.frame import DeviceInfo, Holding
 
 _USE_DEVICE_SCOPE = "scope=device in the metric selector gives the whole device's figure"
 
 
-class PodValue(msgspec.Struct, frozen=True, gc=False):
+class PodValue(msgspec.Struct, gc=False):
     name: str
     value: Value
     parts: list[Part]
@@ -40,25 +39,34 @@ def pod_values(
     values, absences = [], []
     reports, now, options = question.store.reports, question.now, question.options
     asked = f"{question.metric.name} {options.window} {options.whole_device} {options.container!r}"
+    evaluate = _pod_value_by_short_cut if has_short_cut(question) else _pod_value
     for pod in pods:
-        report = reports.get(pod.node)
-        known = report.memo.get((pod, asked)) if report else None
+        report, key = reports.get(pod.node), (pod, asked)
+        known = report.memo.get(key) if report else None
         if known is None or known.expires_at < now:
-            known = _pod_value(question, pod, report)
+            known = evaluate(question, pod, report)
             if isinstance(known, Absence):
                 absences.append((pod, known))
                 continue
             if report:
-                report.memo[pod, asked] = known
+                report.memo[key] = known
         values.append(known)
     return values, absences
 
 
 def holdings_of(question: Question, pod: Pod, report: NodeReport | None) -> list[Holding]:
     """Only the pod's own node is asked, so no exporter can speak for another's pods."""
-    holdings = report.holdings_of(pod.namespace, pod.name) if report else []
+    holdings = report.layout.by_pod.get((pod.namespace, pod.name), []) if report else []
     container = question.options.container
     return holdings if container is None else [h for h in holdings if container in h.containers]
+
+
+def _pod_value_by_short_cut(
+    question: Question, pod: Pod, report: NodeReport | None
+) -> PodValue | Absence:
+    if report is None or (parts := settled_parts(question, pod, report)) is None:
+        return _pod_value(question, pod, report)
+    return parts if isinstance(parts, Absence) else _value_of(question, pod, report, parts)
 
 
 def _pod_value(question: Question, pod: Pod, report: NodeReport | None) -> PodValue | Absence:
@@ -88,12 +96,20 @@ def _pod_value(question: Question, pod: Pod, report: NodeReport | None) -> PodVa
         if isinstance(part, Absence):
             return part
         parts.append(part)
+    if not life.starting and has_short_cut(question):
+        note_if_settled(pod, report.layout, holdings)
     if len(parts) > 1:
         parts = by_device(question.metric, parts)
+    known = _value_of(question, pod, report, parts)
+    if life.starting:
+        known.expires_at = min(known.expires_at, question.now + question.warm_up - life.running_for)
+    return known
+
+
+def _value_of(question: Question, pod: Pod, report: NodeReport, parts: list[Part]) -> PodValue:
     value = combine(question.metric, parts)
-    stale_at = min(value.measured_at, report.built_at) + question.store.max_age
-    warm_at = question.now + question.warm_up - life.running_for if life.starting else math.inf
-    return PodValue(pod.name, value, parts, min(stale_at, warm_at))
+    oldest = value.measured_at if value.measured_at < report.built_at else report.built_at
+    return PodValue(pod.name, value, parts, oldest + question.store.max_age)
 
 
 def _why_not_running(pod: Pod) -> str:
@@ -103,7 +119,7 @@ def _why_not_running(pod: Pod) -> str:
 
 
 def _unattributed(question: Question, pod: Pod, report: NodeReport, life: Life) -> Absence:
-    if problem := report.frame.holdings_problem:
+    if problem := report.layout.holdings_problem:
         text = (
             f"the exporter on node {pod.node} cannot tell whose GPUs are whose: {quoted(problem)}"
         )
@@ -120,7 +136,7 @@ def _unattributed(question: Question, pod: Pod, report: NodeReport, life: Life) 
 def _holding_part(
     question: Question, report: NodeReport, holding: Holding, life: Life
 ) -> Part | Absence:
-    device = report.device(holding.device)
+    device = report.layout.device(holding.device)
     if holding.problem or device is None:
         problem = quoted(holding.problem or "its node does not report that device")
         return Absence(Cause.UNREADABLE, f"it holds {quoted(holding.device)}, but {problem}")
@@ -147,12 +163,12 @@ def _holding_part(
 
 
 def _board_part(
-    question: Question, report: NodeReport, holding: Holding, instance: Device, life: Life
+    question: Question, report: NodeReport, holding: Holding, instance: DeviceInfo, life: Life
 ) -> Part | Absence:
-    board = report.device(instance.parent or "")
+    board = report.layout.device(instance.parent or "")
     if board is None or not question.options.whole_device:
         text = f"{question.metric.name} describes the whole card and it holds a MIG instance"
         return Absence(Cause.SHARED, f"{text}; {_USE_DEVICE_SCOPE}")
-    if life.starting and holding.whole.first_use_age is None:
+    if life.starting and holding.whole.first_used_at is None:
         return UNUSED
-    return life.confine(read_part(question, report, board, board.readings))
+    return life.confine(read_part(question, report, board, report.readings_of(board)))

@@ -129,7 +129,7 @@ class Provider:
     def _duplicate_warnings(self, asked: set[str], now: float) -> list[str]:
         warnings = []
         for device, nodes in self._store.duplicates.items():
-            fresh = [each.frame.node for each in self._store.also_reporting(device, "", now)]
+            fresh = [each.node for each in self._store.also_reporting(device, "", now)]
             if len(fresh) > 1 and nodes & asked:
                 text = quoted(f"{device} is reported by nodes {', '.join(fresh)}")
                 warnings.append(f"{Cause.DUPLICATE_GPU}: {text}")

@@ -49,9 +49,9 @@ def node_value(question: Question, node: str) -> Value | Absence:
     report = question.store.reports[node]
     of_boards = question.metric.series in BOARD_SERIES
     parts, absences = [], []
-    for device in report.frame.devices:
+    for device, readings in zip(report.layout.devices, report.readings, strict=True):
         if device.parent is None if of_boards else not device.partitioned:
-            part = read_part(question, report, device, device.readings)
+            part = read_part(question, report, device, readings)
             if isinstance(part, Absence):
                 absences.append(("", part))
             else:

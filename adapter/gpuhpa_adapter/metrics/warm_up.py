@@ -4,10 +4,11 @@ import msgspec
 
 from gpuhpa_adapter.apitypes.absence import Absence, Cause
 from gpuhpa_adapter.cluster.objects import Pod
-from gpuhpa_adapter.metrics.parts import Part, Question, read_part
-from gpuhpa_adapter.sources.store import NodeReport
+from gpuhpa_adapter.metrics.parts import Part, Question, find_series, read_part
+from gpuhpa_adapter.sources.reports import NodeReport
 from gpuhpa_common.catalogue import DEFAULT_WINDOW, UTILIZATION
-from gpuhpa_common.frame import Device, FrameError, Readings, Usage, unpack_series
+from gpuhpa_common.frame import DeviceInfo, Readings, Usage
+from gpuhpa_common.wire import FrameError
 
 # Timestamps are whole seconds, and a frame takes a moment to arrive.
 _CLOCK_SLACK = 2.0
@@ -43,7 +44,7 @@ def life_of(question: Question, pod: Pod, report: NodeReport | None) -> Life:
         running_for = 0.0
     elif report and pod.started_on_node is not None:
         # Both times are the node's, so it does not matter how wrong its clock is.
-        node_now = report.frame.wall_time + question.now - report.built_at
+        node_now = report.wall_time + question.now - report.built_at
         by_node = node_now - pod.started_on_node
         if -_CLOCK_SLACK < by_node < running_for:
             running_for = max(0.0, by_node)
@@ -51,14 +52,14 @@ def life_of(question: Question, pod: Pod, report: NodeReport | None) -> Life:
 
 
 def read_usage(
-    question: Question, report: NodeReport, device: Device, usage: Usage, life: Life
+    question: Question, report: NodeReport, device: DeviceInfo, usage: Usage, life: Life
 ) -> Part | Absence:
-    readings = device.readings if usage.readings is None else usage.readings
-    if usage.first_use_age is None:
+    readings = report.readings_of(device) if usage.readings is None else usage.readings
+    if usage.first_used_at is None:
         if life.starting and not device.problem:
             return UNUSED
     elif not device.problem:
-        first_use = report.built_at - usage.first_use_age
+        first_use = report.built_at - (report.monotonic_time - usage.first_used_at)
         started_at = question.now - life.running_for
         if first_use < max(life.created_at, started_at - _CLOCK_SLACK):
             # That use was a namesake's or an init container's, so this pod's own is not known.
@@ -69,13 +70,14 @@ def read_usage(
     return life.confine(read_part(question, report, device, readings))
 
 
-def _doubt_about_start(readings: Readings, window: int) -> Absence | None:
+def _doubt_about_start(readings: Readings | bytes, window: int) -> Absence | None:
     """None if the GPU is in use and no longer mean shows an idle time before that use."""
     try:
-        means = unpack_series(readings[UTILIZATION]).means
-    except (KeyError, FrameError):
+        series = find_series(readings, UTILIZATION)
+    except FrameError:
         return UNUSED
-    loads = [mean.value for mean in means if mean.window <= max(window, DEFAULT_WINDOW)]
+    longest = max(window, DEFAULT_WINDOW)
+    loads = [mean.value for mean in series.means if mean.window <= longest] if series else []
     if not any(loads):
         return UNUSED
     return None if min(loads) >= _LEVEL * max(loads) else _RAMPING

@@ -12,16 +12,16 @@ from gpuhpa_adapter.sources.connection import stream_from
 from gpuhpa_adapter.sources.response import ResponseError
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_adapter.sources.stream_clock import StreamClock
-from gpuhpa_common.frame import (
-    EXPORTER_SERVER_NAME,
-    FRAME_INTERVAL,
-    STREAM_PATH,
-    Frame,
-    FrameError,
-    FrameReader,
-)
+from gpuhpa_common.frame import FRAME_INTERVAL
 from gpuhpa_common.process import ProblemLog, describe_error
 from gpuhpa_common.tls import TlsMaterial, client_context, drops_a_ca
+from gpuhpa_common.wire import (
+    EXPORTER_SERVER_NAME,
+    STREAM_PATH,
+    FrameError,
+    FrameReader,
+    PackedFrame,
+)
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +179,7 @@ class ExporterStreams:
             if node is not None:
                 del self._speakers[node]
 
-    def _admit(self, target: Target, frame: Frame, waited: float) -> str:
+    def _admit(self, target: Target, frame: PackedFrame, waited: float) -> str:
         """Checks a stream's first frame, and returns the node that the stream speaks for."""
         node = frame.node
         # The first frame sets the stream's clock, so it must not have lain in a buffer.

@@ -1,37 +1,11 @@
 """The newest frame from each node. No history is kept."""
 
 import logging
-from typing import Any
 
-from gpuhpa_common.frame import Device, Frame, Holding
+from gpuhpa_adapter.sources.reports import NodeLayout, NodeReport
+from gpuhpa_common.wire import FrameError, PackedFrame
 
 log = logging.getLogger(__name__)
-
-
-class NodeReport:
-    """One frame. Most are replaced unread, so the indexes are built on first use."""
-
-    __slots__ = ("_devices", "_holdings", "built_at", "frame", "memo")
-
-    def __init__(self, frame: Frame, built_at: float) -> None:
-        self.frame = frame
-        # When the frame's ages were true, on the adapter's monotonic clock.
-        self.built_at = built_at
-        # Results worked out from this frame, which go when it does.
-        self.memo: dict[Any, Any] = {}
-        self._devices: dict[str, Device] = {}
-        self._holdings: dict[tuple[str, str], list[Holding]] = {}
-
-    def device(self, device_id: str) -> Device | None:
-        if not self._devices:
-            self._devices = {device.id: device for device in self.frame.devices}
-        return self._devices.get(device_id)
-
-    def holdings_of(self, namespace: str, pod: str) -> list[Holding]:
-        if not self._holdings:
-            for holding in self.frame.holdings:
-                self._holdings.setdefault((holding.namespace, holding.pod), []).append(holding)
-        return self._holdings.get((namespace, pod), [])
 
 
 class ReadingStore:
@@ -43,19 +17,25 @@ class ReadingStore:
         self.problems: dict[str, str] = {}
         # Device id to nodes, for the devices that more than one node reports.
         self.duplicates: dict[str, set[str]] = {}
-        self._device_ids: dict[str, list[str]] = {}
         self._nodes_by_device: dict[str, tuple[str, ...]] = {}
 
-    def put(self, frame: Frame, built_at: float) -> None:
-        self.reports[frame.node] = NodeReport(frame, built_at)
-        device_ids = [device.id for device in frame.devices]
-        if device_ids != self._device_ids.get(frame.node):
-            self._index_devices(frame.node, device_ids)
+    def put(self, frame: PackedFrame, built_at: float) -> None:
+        """Raises FrameError, and changes nothing, if the frame is corrupt."""
+        node = frame.node
+        last = self.reports.get(node)
+        before = last.layout if last else None
+        layout = before if before and before.packed == frame.layout else NodeLayout(frame.layout)
+        if len(frame.readings) != len(layout.devices):
+            raise FrameError("corrupt frame: its readings and its devices differ in number")
+        self.reports[node] = NodeReport(
+            node, built_at, frame.wall_time, frame.monotonic_time, layout, frame.readings
+        )
+        if layout is not before:
+            self._index_devices(node, _device_ids(before), _device_ids(layout))
 
     def forget_older_than(self, built_at: float) -> None:
         for node in [node for node, each in self.reports.items() if each.built_at < built_at]:
-            self._index_devices(node, [])
-            del self.reports[node], self._device_ids[node]
+            self._index_devices(node, _device_ids(self.reports.pop(node).layout), set())
 
     def is_fresh(self, report: NodeReport, now: float) -> bool:
         return now - report.built_at <= self.max_age
@@ -63,11 +43,9 @@ class ReadingStore:
     def also_reporting(self, device_id: str, node: str, now: float) -> list[NodeReport]:
         """The other nodes that see this GPU. One that fell silent may have lost it to `node`."""
         others = (self.reports[other] for other in sorted(self.duplicates.get(device_id, ())))
-        return [each for each in others if each.frame.node != node and self.is_fresh(each, now)]
+        return [each for each in others if each.node != node and self.is_fresh(each, now)]
 
-    def _index_devices(self, node: str, device_ids: list[str]) -> None:
-        before, after = set(self._device_ids.get(node, ())), set(device_ids)
-        self._device_ids[node] = device_ids
+    def _index_devices(self, node: str, before: set[str], after: set[str]) -> None:
         for device_id in before ^ after:
             nodes = set(self._nodes_by_device.pop(device_id, ())) ^ {node}
             self.duplicates.pop(device_id, None)
@@ -77,3 +55,7 @@ class ReadingStore:
                 self.duplicates[device_id] = nodes
                 if device_id in after:
                     log.warning("%s is reported by several nodes: %s", device_id, sorted(nodes))
+
+
+def _device_ids(layout: NodeLayout | None) -> set[str]:
+    return {device.id for device in layout.devices} if layout else set()

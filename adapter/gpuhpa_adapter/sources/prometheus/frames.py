@@ -15,6 +15,7 @@ from gpuhpa_adapter.sources.prometheus.replay import Circumstances, PodKey, repl
 from gpuhpa_common.dcgm.fields import DeviceKey, device_of
 from gpuhpa_common.dcgm.scrapes import Holder, Row
 from gpuhpa_common.frame import Frame
+from gpuhpa_common.wire import PackedFrame, pack_frame
 
 # Prometheus advises against longer intervals, and a longer gap is more likely an outage.
 LONGEST_INTERVAL = 120.0
@@ -22,7 +23,7 @@ LONGEST_INTERVAL = 120.0
 
 @dataclass(frozen=True)
 class Harvest:
-    frames: list[Frame]
+    frames: list[PackedFrame]
     # Seconds between scrapes.
     interval: float
     # The times of the samples that were left out.
@@ -62,7 +63,7 @@ def harvest(samples: Samples, cluster: ClusterState, asked_at: float) -> Harvest
         # Several replicas of one shared GPU are rightly fewer devices than were asked for.
         if not (names_sharers or hides_sharing):
             _withhold_incomplete_pods(frame, cluster)
-        result.frames.append(frame)
+        result.frames.append(pack_frame(frame))
     return result
 
 

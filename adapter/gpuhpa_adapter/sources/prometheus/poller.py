@@ -15,6 +15,7 @@ from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_common.catalogue import LONGEST_WINDOW
 from gpuhpa_common.durations import format_duration
 from gpuhpa_common.process import ProblemLog, describe_error
+from gpuhpa_common.wire import FrameError
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,12 @@ class PrometheusPoller:
         self._adopt_interval(result.interval)
         for frame in result.frames:
             # An age is the difference of two of Prometheus's times, so our clock may disagree.
-            self._store.put(frame, asked_at - max(0.0, samples.now - frame.wall_time))
+            built_at = asked_at - max(0.0, samples.now - frame.wall_time)
+            try:
+                self._store.put(frame, built_at)
+                self._store.problems.pop(frame.node, None)
+            except FrameError as error:
+                self._store.problems[frame.node] = str(error)
         for time in result.discarded:
             if time > self._counted_until:
                 self._count_discarded("out_of_range")
