@@ -24,7 +24,7 @@ from gpuhpa_adapter.sources.exporters import ExporterStreams, Target
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_adapter.telemetry import Telemetry
 from gpuhpa_common.kube.client import KubeClient, connect
-from gpuhpa_common.pages import serve_pages
+from gpuhpa_common.pages import page_port
 from gpuhpa_common.ports import address_of, bind
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class _Adapter:
         if settings.metrics_address:
             metrics_socket = bind(settings.metrics_address)
             pages = {"/metrics": self._telemetry.page}
-            self._jobs.append(lambda: serve_pages(metrics_socket, pages))
+            self._jobs.append(lambda: page_port(pages).serve(metrics_socket))
         bound = bind(settings.address)
         log.info("listening on %s", address_of(bound))
         async with asyncio.TaskGroup() as tasks:

@@ -1,6 +1,5 @@
 """A port with a few fixed pages: metrics, probes or the stream."""
 
-import socket
 import ssl
 from collections.abc import Mapping
 from typing import cast
@@ -14,10 +13,8 @@ from gpuhpa_common.ports import Connection, Handler, Port
 _DRAIN_SECONDS = 0.1
 
 
-async def serve_pages(
-    bound: socket.socket, pages: Mapping[str, Handler], tls: ssl.SSLContext | None = None
-) -> None:
-    """Until cancelled. `pages` are by path."""
+def page_port(pages: Mapping[str, Handler], tls: ssl.SSLContext | None = None) -> Port:
+    """`pages` are by path."""
 
     async def answer(request: web.BaseRequest) -> web.StreamResponse:
         cast(Connection, request.protocol).begin_request()
@@ -27,8 +24,7 @@ async def serve_pages(
             return web.Response(status=405, headers={"Allow": "GET, HEAD"})
         return await pages[request.path](request)
 
-    server = web.Server(answer, handler_cancellation=True)
-    await Port(server, Connection, tls).serve(bound, _DRAIN_SECONDS)
+    return Port(web.Server(answer, handler_cancellation=True), Connection, tls, _DRAIN_SECONDS)
 
 
 def metrics_page(registry: CollectorRegistry) -> web.Response:

@@ -114,15 +114,24 @@ class Connection(web.RequestHandler):
 
 class Port:
     def __init__(
-        self, server: web.Server, kind: type[Connection], tls: ssl.SSLContext | None
+        self,
+        server: web.Server,
+        kind: type[Connection],
+        tls: ssl.SSLContext | None,
+        drain_seconds: float,
     ) -> None:
         self._server = server
         self._kind = kind
         self._tls = tls
+        self._drain_seconds = drain_seconds
         # Oldest first, from the moment of accept.
         self._connections: dict[Connection, None] = {}
 
-    async def serve(self, bound: socket.socket, drain_seconds: float) -> None:
+    def drop_all(self) -> None:
+        for connection in list(self._connections):
+            connection.drop()
+
+    async def serve(self, bound: socket.socket) -> None:
         """Until cancelled; then it finishes the requests in hand."""
         with bound:
             try:
@@ -136,7 +145,7 @@ class Port:
             finally:
                 bound.close()
                 self._server.pre_shutdown()
-                await self._server.shutdown(drain_seconds)
+                await self._server.shutdown(self._drain_seconds)
 
     async def _accept(self, listening: socket.socket) -> None:
         try:

@@ -10,8 +10,8 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from gpuhpa_common.flags import Address
-from gpuhpa_common.pages import metrics_page, serve_pages
-from gpuhpa_common.ports import Handler, address_of, bind
+from gpuhpa_common.pages import metrics_page, page_port
+from gpuhpa_common.ports import Handler, Port, address_of, bind
 from gpuhpa_common.tls import SwappableServerContext, TlsFiles, TlsMaterial, drops_a_ca
 from gpuhpa_common.wire import STREAM_PATH
 from gpuhpa_exporter.exposition import NodeCollector
@@ -31,6 +31,7 @@ class Server:
         self._registry.register(NodeCollector(node, self._streams.count))
         ProcessCollector(registry=self._registry)
         self._tls: SwappableServerContext | None = None
+        self._secure_port: Port | None = None
         self._tls_loaded = asyncio.Event()
         self._trusted = b""
         self._awaits_tls = False
@@ -44,11 +45,15 @@ class Server:
         }
         self._awaits_tls = secure_stream is not None
         bound = bind(listen)
+        address, port = (
+            address_of(bound),
+            page_port(pages if secure_stream else pages | self._stream),
+        )
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(serve_pages(bound, pages if secure_stream else pages | self._stream))
+            tasks.create_task(port.serve(bound))
             # Whoever reads the next line may connect at once.
             await asyncio.sleep(0)
-            log.info("listening on %s", address_of(bound))
+            log.info("listening on %s", address)
             if secure_stream:
                 await self._run_secure(*secure_stream)
 
@@ -60,15 +65,16 @@ class Server:
                 await self._tls_loaded.wait()
                 assert self._tls
                 self._awaits_tls = False
-                await serve_pages(bound, self._stream, self._tls.listener)
+                self._secure_port = page_port(self._stream, self._tls.listener)
+                await self._secure_port.serve(bound)
 
     def _apply_tls(self, material: TlsMaterial) -> None:
         if self._tls:
             self._tls.swap(material)
         else:
             self._tls = SwappableServerContext(material, ssl.CERT_REQUIRED)
-        if drops_a_ca(self._trusted, material.trusted):
-            self._streams.disconnect_all()
+        if self._secure_port and drops_a_ca(self._trusted, material.trusted):
+            self._secure_port.drop_all()
         self._trusted = material.trusted
         self._tls_loaded.set()
 

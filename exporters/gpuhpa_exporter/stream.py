@@ -36,10 +36,6 @@ class Streams:
     def count(self) -> int:
         return len(self._transports)
 
-    def disconnect_all(self) -> None:
-        for transport in list(self._transports):
-            transport.abort()
-
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
         if (transport := request.transport) is None or request.method == "HEAD":

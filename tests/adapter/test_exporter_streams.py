@@ -49,7 +49,7 @@ def damaged(**fields):
         (damaged(readings=(b"",)), "differ in number"),
     ],
 )
-async def test_a_bad_frame_costs_that_one_connection(streams, rubbish, words):
+async def test_a_bad_frame_costs_that_one_connection(streams, caplog, rubbish, words):
     async with (
         scripted_exporter(lambda: frame("good")) as good,
         scripted_exporter(lambda: rubbish) as bad,
@@ -57,6 +57,8 @@ async def test_a_bad_frame_costs_that_one_connection(streams, rubbish, words):
         streams.set_targets({Target(good.url), Target(bad.url, "bad")})
         await eventually(lambda: bad.connections > 1 and "good" in streams.store.reports)
         assert words in streams.store.problems["bad"]
+        await eventually(lambda: bad.connections > 2)
+        assert caplog.text.count(words) == 1
         assert (streams.connected, streams.disconnected, good.connections) == (1, 1, 1)
         assert streams.settled
 

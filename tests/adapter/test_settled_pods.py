@@ -1,4 +1,4 @@
-"""The short cut for settled pods never answers otherwise than the rules."""
+"""The short cut for settled pods answers as the rules do."""
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st

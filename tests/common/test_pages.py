@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from gpuhpa_common.flags import Address
-from gpuhpa_common.pages import serve_pages
+from gpuhpa_common.pages import page_port
 from gpuhpa_common.ports import Connection, address_of, bind
 from gpuhpa_common.process import StartupError, run_until_stopped
 
@@ -21,7 +21,7 @@ async def hello(_):
 @pytest.fixture
 async def port():
     bound = bind(Address("127.0.0.1", 0))
-    serving = asyncio.create_task(serve_pages(bound, {"/hello": hello}))
+    serving = asyncio.create_task(page_port({"/hello": hello}).serve(bound))
     await asyncio.sleep(0)
     yield address_of(bound).port
     serving.cancel()
@@ -90,8 +90,8 @@ def test_one_port_given_twice_ends_the_process_with_one_line(caplog):
         first = bind(Address("127.0.0.1", 0))
         second = bind(address_of(first))
         async with asyncio.TaskGroup() as outer, asyncio.TaskGroup() as inner:
-            outer.create_task(serve_pages(first, {}))
-            inner.create_task(serve_pages(second, {}))
+            outer.create_task(page_port({}).serve(first))
+            inner.create_task(page_port({}).serve(second))
 
     with pytest.raises(SystemExit):
         run_until_stopped(main)

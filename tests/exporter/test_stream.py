@@ -77,11 +77,17 @@ async def test_the_stream_needs_a_client_certificate_and_follows_its_files(rig):
 
     (rig.directory / "tls.key").write_text("not a key")
     await rig.logged("keeping the last good one")
+    silent, writer = await asyncio.open_connection(
+        *address.split(":"), ssl=first.context(first.client), server_hostname=EXPORTER_SERVER_NAME
+    )
     async with connect(first.context(first.client)) as open_stream:
         second.install(rig.directory)
         with pytest.raises(aiohttp.ClientError):
             async with asyncio.timeout(60):
                 await open_stream.read()
+    # One that had not asked for the stream yet must not get it later.
+    with contextlib.closing(writer), contextlib.suppress(ConnectionResetError):
+        assert await asyncio.wait_for(silent.read(), 30) == b""
     await eventually(lambda: is_served(second.context(second.client)))
     assert not await is_served(second.context(first.client))
 

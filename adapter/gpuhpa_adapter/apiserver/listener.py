@@ -77,8 +77,8 @@ class Listener:
         """Until cancelled; then it finishes the requests in hand."""
         await self._has_certificate.wait()
         assert self._tls
-        port = ports.Port(web.Server(self._handler), Connection, self._tls.listener)
-        await port.serve(bound, _DRAIN_SECONDS)
+        port = ports.Port(web.Server(self._handler), Connection, self._tls.listener, _DRAIN_SECONDS)
+        await port.serve(bound)
 
 
 def _verified_chain(tls: Any) -> list[bytes]:

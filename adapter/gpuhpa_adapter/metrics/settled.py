@@ -2,6 +2,7 @@
 
 For such a pod the rules in `pods` come down to reading its devices, and that holds for as long as
 neither the pod nor its node's layout changes. Whatever is out of the ordinary goes by the rules.
+They differ in one case: a node clock that steps back does not start this pod's warm-up again.
 """
 
 from gpuhpa_adapter.apitypes.absence import Absence

@@ -9,10 +9,10 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 
 from gpuhpa_adapter.sources.connection import stream_from
+from gpuhpa_adapter.sources.pacing import Pacer
 from gpuhpa_adapter.sources.response import ResponseError
 from gpuhpa_adapter.sources.store import ReadingStore
 from gpuhpa_adapter.sources.stream_clock import StreamClock
-from gpuhpa_common.frame import FRAME_INTERVAL
 from gpuhpa_common.process import ProblemLog, describe_error
 from gpuhpa_common.tls import TlsMaterial, client_context, drops_a_ca
 from gpuhpa_common.wire import (
@@ -25,8 +25,6 @@ from gpuhpa_common.wire import (
 
 log = logging.getLogger(__name__)
 
-# Handshakes take milliseconds of CPU each. Paced, thousands of them leave room for queries.
-_DIALS_A_SECOND = 150
 _SILENCE_LIMIT = 5.0
 _MAX_RETRY_DELAY = 4.0
 
@@ -61,20 +59,19 @@ class ExporterStreams:
         self._untried: set[Target] = set()
         # The open streams that have sent a frame, by node.
         self._speakers: dict[str, Target] = {}
-        self._next_dial = 0.0
+        self._pacer = Pacer()
         # For new connections to https:// targets. None verifies them as a browser would.
         self._tls: ssl.SSLContext | None = None
         self._has_tls = asyncio.Event()
         self._trusted = b""
-        self._ca_removals = 0
-        self._next_redial = 0.0
         # Set before `run` if the streams are mutual TLS, so that nothing is dialled without it.
         self.awaits_tls = False
 
     def set_tls(self, material: TlsMaterial) -> None:
         """Raises TlsError, and changes nothing, if it is unusable."""
         self._tls = client_context(material)
-        self._ca_removals += drops_a_ca(self._trusted, material.trusted)
+        if drops_a_ca(self._trusted, material.trusted):
+            self._pacer.ca_removed_at = self._clock()
         self._trusted = material.trusted
         self._has_tls.set()
 
@@ -115,7 +112,7 @@ class ExporterStreams:
         problems = ProblemLog(log, f"exporter {target.url}")
         delay = 0.125
         while True:
-            await self._wait_for_turn()
+            await asyncio.sleep(self._pacer.take_turn(self._clock()))
             dialled_at = self._clock()
             try:
                 await self._read(target, problems)
@@ -139,38 +136,28 @@ class ExporterStreams:
             delay = 0.25 if lasted else min(delay * 2, _MAX_RETRY_DELAY)
             await asyncio.sleep(delay * random.uniform(0.5, 1))
 
-    async def _wait_for_turn(self) -> None:
-        now = self._clock()
-        turn = max(now, self._next_dial)
-        self._next_dial = turn + 1 / _DIALS_A_SECOND
-        await asyncio.sleep(turn - now)
-
-    def _may_redial(self, now: float) -> bool:
-        """Streams go on until their turn. Closed all at once, thousands would wait to reconnect."""
-        if now < self._next_redial:
-            return False
-        self._next_redial = max(self._next_redial, now - FRAME_INTERVAL) + 1 / _DIALS_A_SECOND
-        return True
-
     async def _read(self, target: Target, problems: ProblemLog) -> None:
         tls = (self._tls or _public_tls()) if target.url.startswith("https:") else None
         server_name = EXPORTER_SERVER_NAME if self._tls else None
-        dialled_at, ca_removals = self._clock(), self._ca_removals
+        dialled_at, pacer = self._clock(), self._pacer
         reader, stream_clock = FrameReader(), StreamClock()
         node: str | None = None
 
         def take(data: bytes) -> bool:
             nonlocal node
             received, frames = self._clock(), reader.feed(data)
-            if ca_removals != self._ca_removals and self._may_redial(received):
+            if dialled_at <= pacer.ca_removed_at and pacer.take_redial(received):
                 raise _TrustChangedError
             for frame in frames:
                 if node is None:
-                    node = self._admit(target, frame, waited=received - dialled_at)
-                    problems.clear()
+                    self._check_first(target, frame, waited=received - dialled_at)
                 elif frame.node != node:
                     raise _StreamError("wrong_node", f"it was {node}, now {frame.node!r}")
                 self._store.put(frame, stream_clock.built_at(frame.monotonic_time, received))
+                if node is None:
+                    node = frame.node
+                    self._admit(target, node)
+                    problems.clear()
             return bool(frames)
 
         try:
@@ -179,8 +166,7 @@ class ExporterStreams:
             if node is not None:
                 del self._speakers[node]
 
-    def _admit(self, target: Target, frame: PackedFrame, waited: float) -> str:
-        """Checks a stream's first frame, and returns the node that the stream speaks for."""
+    def _check_first(self, target: Target, frame: PackedFrame, waited: float) -> None:
         node = frame.node
         # The first frame sets the stream's clock, so it must not have lain in a buffer.
         if waited > _SILENCE_LIMIT:
@@ -190,10 +176,11 @@ class ExporterStreams:
         if node in self._speakers:
             other = self._speakers[node].url
             raise _StreamError("wrong_node", f"{other} already speaks for node {node!r}")
+
+    def _admit(self, target: Target, node: str) -> None:
         self._speakers[node] = target
         self._untried.discard(target)
         self._store.problems.pop(node, None)
-        return node
 
 
 @functools.cache

@@ -22,7 +22,7 @@ from gpuhpa_adapter.training.review import Memories, review
 from gpuhpa_adapter.training.subjects import Scalable, find_subjects
 from gpuhpa_common.flags import Address
 from gpuhpa_common.kube.client import KubeClient, connect
-from gpuhpa_common.pages import serve_pages
+from gpuhpa_common.pages import page_port
 from gpuhpa_common.ports import bind
 from gpuhpa_common.process import ProblemLog
 
@@ -51,7 +51,7 @@ async def run(settings: Settings, stop: asyncio.Event) -> None:
         namespace = settings.namespace or client.namespace
         lease = Lease(client, namespace, identity, settings.lease_duration)
         address = settings.metrics_address
-        serving = [serve_pages(bind(address), telemetry.pages())] if address else []
+        serving = [page_port(telemetry.pages()).serve(bind(address))] if address else []
         await _until_first(stop.wait(), _campaign(client, lease, telemetry, settings), *serving)
         await lease.release()
 
