@@ -59,7 +59,7 @@ class ExporterStreams:
         self._untried: set[Target] = set()
         # The open streams that have sent a frame, by node.
         self._speakers: dict[str, Target] = {}
-        self._pacer = Pacer()
+        self._pacer = Pacer(clock)
         # For new connections to https:// targets. None verifies them as a browser would.
         self._tls: ssl.SSLContext | None = None
         self._has_tls = asyncio.Event()
@@ -112,7 +112,7 @@ class ExporterStreams:
         problems = ProblemLog(log, f"exporter {target.url}")
         delay = 0.125
         while True:
-            await asyncio.sleep(self._pacer.take_turn(self._clock()))
+            await self._pacer.wait_for_turn()
             dialled_at = self._clock()
             try:
                 await self._read(target, problems)
