@@ -12,11 +12,13 @@ import ssl
 import time
 from pathlib import Path
 
+import msgspec
+
 from benchmarks import children, fleet
 from gpuhpa_common import catalogue
 from gpuhpa_common.frame import FRAME_INTERVAL, Device, Usage
 from gpuhpa_common.tls import TlsFiles, server_context
-from gpuhpa_common.wire import EXPORTER_SERVER_NAME, encode_frame
+from gpuhpa_common.wire import EXPORTER_SERVER_NAME, encode_frame, pack_frame
 from gpuhpa_sandbox.processes import free_port
 from tests.support import frames
 from tests.support.nvml import gpu_uuid
@@ -71,6 +73,7 @@ class _Stream(asyncio.Protocol):
             for gpu in gpus
         ]
         self._frame = frames.frame(fleet.node_name(node), devices, holdings)
+        self._packed = pack_frame(self._frame)
         self._phase = phase
         self._is_young = is_young
 
@@ -87,12 +90,14 @@ class _Stream(asyncio.Protocol):
         self._phase.discard(self)
 
     def send(self, readings):
-        frame = self._frame
+        # Packing only what changes leaves more of the machine to the adapter.
+        if self._is_young:
+            for holding in self._frame.holdings:
+                holding.whole.readings = holding.whole.since_first_use = readings
+            self._packed = pack_frame(self._frame)
+        frame = self._packed
         frame.wall_time, frame.monotonic_time = time.time(), time.monotonic()
-        for device in frame.devices:
-            device.readings = readings
-        for holding in frame.holdings if self._is_young else ():
-            holding.whole.readings = holding.whole.since_first_use = readings
+        frame.readings = (msgspec.msgpack.encode(readings),) * fleet.GPUS_A_NODE
         body = encode_frame(frame)
         if not self._transport.is_closing():
             self._transport.write(b"%x\r\n%b\r\n" % (len(body), body))

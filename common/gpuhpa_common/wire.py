@@ -82,9 +82,9 @@ def pack_frame(frame: Frame) -> PackedFrame:
     return PackedFrame(frame.node, frame.wall_time, frame.monotonic_time, _encode(layout), readings)
 
 
-def encode_frame(frame: Frame) -> bytes:
+def encode_frame(frame: Frame | PackedFrame) -> bytes:
     """The frame as it goes on the wire, length first."""
-    body = _encode(pack_frame(frame))
+    body = _encode(pack_frame(frame) if isinstance(frame, Frame) else frame)
     return _LENGTH.pack(len(body)) + body
 
 

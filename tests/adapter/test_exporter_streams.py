@@ -35,8 +35,7 @@ async def streams():
 
 def damaged(**fields):
     sound = pack_frame(Frame("bad", wall_time=0, monotonic_time=0))
-    body = msgspec.msgpack.encode(msgspec.structs.replace(sound, **fields))
-    return struct.pack(">I", len(body)) + body
+    return encode_frame(msgspec.structs.replace(sound, **fields))
 
 
 @pytest.mark.parametrize(
