@@ -1,5 +1,6 @@
 """Jobs, the service and their pods, whichever cluster they run on."""
 
+import abc
 import enum
 import itertools
 import math
@@ -32,7 +33,7 @@ class Pod:
         return self.started_at is not None and self.deleted_at is None
 
 
-class Workload:
+class Workload(abc.ABC):
     priority = 0
     gpus_per_pod = 1
     preempts = False
@@ -67,16 +68,17 @@ class Workload:
             self._regroup(now, len(running), preempted > 0)
             self.running = running
 
+    @abc.abstractmethod
     def _regroup(self, now: float, running: int, preempted: bool) -> None:
-        raise NotImplementedError
+        """The set of running pods has changed."""
 
+    @abc.abstractmethod
     def load(self, now: float) -> float:
         """Of each running pod's GPUs at this instant, in percent."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def reading(self, started_at: float, now: float, timings: Timings) -> float | None:
         """What the adapter would serve for a pod that has run since `started_at`."""
-        raise NotImplementedError
 
 
 class TrainingJob(Workload):
