@@ -31,17 +31,17 @@ class Streams:
         self._build = build
         self._encoded = b""
         self._built_at = -math.inf
-        self._transports: set[asyncio.Transport] = set()
+        self._open = 0
 
     def count(self) -> int:
-        return len(self._transports)
+        return self._open
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
         if (transport := request.transport) is None or request.method == "HEAD":
             return response
         cast(Connection, request.protocol).is_proven = True
-        self._transports.add(transport)
+        self._open += 1
         try:
             with contextlib.suppress(OSError):
                 if connection := transport.get_extra_info("socket"):
@@ -52,7 +52,7 @@ class Streams:
                         await response.write(self._current())
                     await asyncio.sleep(_until_next_frame())
         finally:
-            self._transports.discard(transport)
+            self._open -= 1
             transport.abort()
         return response
 

@@ -55,6 +55,9 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     def requested_gpus(self, container: str | None) -> int:
         return sum(count for name, count in self.requests if container in (None, name))
 
+    def may_hold_gpus(self, container: str | None) -> bool:
+        return self.has_claims or bool(self.requested_gpus(container))
+
 
 class _Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass

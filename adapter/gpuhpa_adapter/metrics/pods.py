@@ -72,7 +72,7 @@ def _pod_value_by_short_cut(
 def _pod_value(question: Question, pod: Pod, report: NodeReport | None) -> PodValue | Absence:
     holdings = holdings_of(question, pod, report)
     container = question.options.container
-    if not (holdings or pod.has_claims or pod.requested_gpus(container)):
+    if not (holdings or pod.may_hold_gpus(container)):
         who = (
             "it requests no GPU"
             if container is None

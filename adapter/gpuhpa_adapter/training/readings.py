@@ -8,7 +8,7 @@ from gpuhpa_adapter.training.cluster.pods import Pod
 from gpuhpa_adapter.training.planner.view import Load
 from gpuhpa_common.catalogue import POWER_WATTS, SM_ACTIVITY, UTILIZATION
 
-_QUORUM = 0.8
+QUORUM = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ def job_load(reading: Reading, metric: str, pods: Sequence[Pod]) -> Load | str:
     def mean(name: str) -> float | None:
         values = reading.values.get(name, {})
         known = [values[pod.name] for pod in pods if pod.name in values]
-        return fmean(known) if known and len(known) >= _QUORUM * len(pods) else None
+        return fmean(known) if known and len(known) >= QUORUM * len(pods) else None
 
     if not pods:
         return "no worker is running"

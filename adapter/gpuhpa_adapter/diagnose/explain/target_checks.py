@@ -72,8 +72,7 @@ def check_spec(spec: HpaSpec, bounds_path: FieldPath = ()) -> Iterator[Finding]:
 
 
 def _needs_a_pod(spec: HpaSpec, metric: MetricSpec) -> bool:
-    is_own = is_gpu_metric(metric) and spec.target.same_object(metric.described)
-    return metric.is_resource or metric.source is Source.PODS or is_own
+    return metric.is_resource or metric.source is Source.PODS or _reads_own_gpus(spec, metric)
 
 
 def check_growth_allowed(spec: HpaSpec, behavior_path: FieldPath) -> Iterator[Finding]:
@@ -149,11 +148,13 @@ def lacks_gpus(spec: HpaSpec, workload: Workload) -> bool:
 
 
 def needs_pod_gpus(spec: HpaSpec) -> bool:
+    return any(_reads_own_gpus(spec, metric) for metric in spec.metrics)
+
+
+def _reads_own_gpus(spec: HpaSpec, metric: MetricSpec) -> bool:
     """An Object metric may describe some other workload's GPUs."""
-    return any(
-        is_gpu_metric(metric)
-        and (metric.source is Source.PODS or spec.target.same_object(metric.described))
-        for metric in spec.metrics
+    return is_gpu_metric(metric) and (
+        metric.source is Source.PODS or spec.target.same_object(metric.described)
     )
 
 

@@ -30,7 +30,7 @@ def holder_of(labels: Labels, cluster: ClusterState) -> Holder | None:
     for keys in HOLDER_LABELS:
         holder = Holder(*(labels.get(f"exported_{key}") or labels.get(key, "") for key in keys))
         pod = cluster.pods.get(holder.namespace, holder.pod)
-        if pod and (pod.has_claims or pod.requested_gpus(None)):
+        if pod and pod.may_hold_gpus(None):
             return holder
         if holder.pod and not pod:
             gone = gone or holder
@@ -42,17 +42,13 @@ def node_of(labels: Labels, holders: Iterable[Holder], cluster: ClusterState) ->
     stated = [labels[key] for key in _NODE_LABELS if labels.get(key)]
     hosts = [labels[key].partition(":")[0] for key in _HOST_LABELS if labels.get(key)]
     for name in stated + hosts:
-        if cluster.owners(NODES).get("", name):
+        if cluster.has_node(name):
             return name
     pods = (cluster.pods.get(holder.namespace, holder.pod) for holder in holders)
     nodes = {pod.node for pod in pods if pod and pod.node}
     for name in (labels.get("pod", ""), *hosts):
         exporter = cluster.pods.get(labels.get("namespace", ""), name)
-        if (
-            exporter
-            and exporter.node
-            and not (exporter.has_claims or exporter.requested_gpus(None))
-        ):
+        if exporter and exporter.node and not exporter.may_hold_gpus(None):
             nodes = {exporter.node}
     if stated:
         # Or else it is another cluster's node, whose pods merely have the same names.

@@ -10,15 +10,15 @@ from gpuhpa_adapter.diagnose.hpa.decision import History, decide, tolerance_of
 from gpuhpa_adapter.diagnose.hpa.spec import HpaSpec, Reference, read_behavior
 from gpuhpa_adapter.training.planner import view
 from gpuhpa_adapter.training.planner.plan import Decision, Memory, plan
+from gpuhpa_adapter.training.readings import QUORUM
 from gpuhpa_sandbox.experiment.scenario import Scenario, Timings
 from gpuhpa_sandbox.experiment.virtual.clock import Clock
 from gpuhpa_sandbox.experiment.virtual.cluster import Cluster
 from gpuhpa_sandbox.experiment.workloads import Service, TrainingJob, Workload
 from gpuhpa_sandbox.objects import GPU_RESOURCE
 
-# As in `gpuhpa controller`: its pause after a change, and the share of workers that make a load.
+# As in `gpuhpa controller`: its pause after a change.
 _REACTION_SECONDS = 0.25
-_QUORUM = 0.8
 
 
 def readings(workload: Workload, now: float, timings: Timings) -> dict[str, float]:
@@ -140,7 +140,7 @@ class Controller:
         live.sort(key=lambda pod: int(pod.name))
         polled = self._values.get(job.name, {})
         values = [polled[pod.name] for pod in live if pod.is_running and pod.name in polled]
-        is_known = values and len(values) >= _QUORUM * len(job.running)
+        is_known = values and len(values) >= QUORUM * len(job.running)
         return view.Job(
             key=job.name,
             floor=job.min_size,
